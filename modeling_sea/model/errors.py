@@ -1,0 +1,5 @@
+"""The error for mistakes that a user can put right."""
+
+
+class SEAError(ValueError):
+    """Names the file or setting at fault and the remedy. `sea` prints it with no traceback."""

@@ -1,0 +1,3 @@
+from sea_cli.main import main
+
+raise SystemExit(main())
