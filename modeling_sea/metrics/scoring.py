@@ -1,0 +1,100 @@
+"""Scores one caption per image against that image's references."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from modeling_sea.metrics.bleu import bleu, bleu_statistics
+from modeling_sea.metrics.cider import cider_d
+from modeling_sea.metrics.java_scorers import ScorerUnavailable, meteor_statistic, spice_statistic
+from modeling_sea.metrics.ngrams import MAX_ORDER, Overlap
+from modeling_sea.metrics.rouge import rouge_l
+from modeling_sea.metrics.statistic import Statistic
+from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.model.errors import SEAError
+
+_FEW_IMAGES = 100
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Every score is ×100, as papers print them."""
+
+    metrics: dict[str, float]
+    cider_per_image: list[float] = field(repr=False)
+    tokenization: str
+    notes: list[str]  # what a reader of the scores should know, such as why one is missing
+    statistics: dict[str, Statistic] = field(default_factory=dict, repr=False, compare=False)
+
+
+def score_captions(
+    predictions: Sequence[str],
+    references: Sequence[Sequence[str]],
+    *,
+    tokenization: str = "auto",
+    meteor: bool = False,
+    spice: bool = False,
+) -> Scores:
+    """BLEU-1 to 4, ROUGE-L and CIDEr-D. A Java scorer that cannot run leaves a note, not an error."""
+    predictions, references = list(predictions), list(references)  # a Dataset's column is slow to reread
+    _check(predictions, references)
+    tokenization, tokenize = choose_tokenizer(tokenization, references)
+    candidates = [tokenize(caption) for caption in predictions]
+    truths = [[tokenize(caption) for caption in captions] for captions in references]
+
+    overlap = Overlap([[candidate] for candidate in candidates], truths)
+    counts, cider = bleu_statistics(overlap), cider_d(overlap)
+    statistics = {f"bleu_{n}": Statistic(counts, partial(bleu, order=n)) for n in range(1, MAX_ORDER + 1)}
+    statistics["rouge_l"] = Statistic.mean_of(list(map(rouge_l, candidates, truths)))
+    statistics["cider"] = Statistic.mean_of(cider)
+
+    notes = _notes(candidates)
+    for name, wanted, scorer in (("meteor", meteor, meteor_statistic), ("spice", spice, spice_statistic)):
+        if not wanted:
+            continue
+        try:
+            statistics[name] = scorer(candidates, truths)
+        except ScorerUnavailable as error:
+            notes.append(f"{name.upper()} is left out: {error}")
+        else:
+            if tokenization != "ptb":
+                notes.append(f"{name.upper()} is made for English, and means little for other languages.")
+    metrics = {name: statistic.score() for name, statistic in statistics.items()}
+    return Scores(metrics, (100 * cider).tolist(), tokenization, notes, statistics)
+
+
+def check_references(references: Sequence[Sequence[str]]) -> None:
+    for index, captions in enumerate(references):
+        if isinstance(captions, str) or len(captions) == 0 or not all(isinstance(c, str) for c in captions):
+            raise SEAError(
+                f"references[{index}] must be a list of one or more captions, not {captions!r:.60}."
+            )
+
+
+def _check(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
+    if len(predictions) != len(references) or not predictions:
+        raise SEAError(
+            f"Got {len(predictions)} predictions and references for {len(references)} images. "
+            "Give one prediction and one list of references for each image, and at least one image."
+        )
+    for index, caption in enumerate(predictions):
+        if not isinstance(caption, str):
+            raise SEAError(f"predictions[{index}] must be one caption, not {caption!r:.60}.")
+    check_references(references)
+
+
+def _notes(candidates: Sequence[Sequence[str]]) -> list[str]:
+    notes = []
+    if len(candidates) == 1:
+        notes.append(
+            "CIDEr is 0 for a single image: it weighs words by how rare they are among the scored images. "
+            "Score many images together."
+        )
+    elif len(candidates) < _FEW_IMAGES:
+        notes.append(
+            f"CIDEr weighs words by how rare they are among these {len(candidates)} images, "
+            "so it cannot be compared with a score on a larger set."
+        )
+    if empty := sum(not candidate for candidate in candidates):
+        notes.append(f"{empty} of {len(candidates)} predictions hold no words, and score 0.")
+    return notes

@@ -1,0 +1,96 @@
+"""Rewards for self-critical training: CIDEr-D in two conventions, or a function of the user's own."""
+
+import importlib
+import runpy
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from modeling_sea.metrics.cider import DocumentFrequencies, cider_d
+from modeling_sea.metrics.ngrams import Overlap, Sentences
+from modeling_sea.metrics.scoring import check_references
+from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.model.errors import SEAError
+
+# reward(captions, references, finished) -> (images, k). captions[i] holds image i's k captions, and
+# finished[i] says of each whether it ended with the end token, not at the length limit.
+Reward = Callable[[list[list[str]], list[list[str]], list[list[bool]]], ArrayLike]
+
+CIDER_KINDS = ("eos", "camel")
+_END = "<end of caption>"  # no token holds a space, so no caption can spell this
+
+
+class CiderReward:
+    """CIDEr-D, from 0 to 10, with document frequencies counted once from the training references.
+
+    "eos" counts the end token as a word, and an image's references as one document. "camel" leaves
+    the end token out, which rewards endings like "with a", and counts each reference as a document.
+    """
+
+    def __init__(
+        self, training_references: Iterable[Sequence[str]], kind: str = "eos", tokenization: str = "auto"
+    ) -> None:
+        if kind not in CIDER_KINDS:
+            raise SEAError(f"There is no CIDEr reward {kind!r}. Choose {' or '.join(CIDER_KINDS)}.")
+        references = list(training_references)
+        check_references(references)
+        sizes = [len(captions) for captions in references]
+        if kind == "camel":
+            sizes = [1] * sum(sizes)
+        if len(sizes) < 2:
+            raise SEAError("The CIDEr reward is always 0 on fewer than two images. Train on more images.")
+        self.kind = kind
+        self.tokenization, self._tokenize = choose_tokenizer(tokenization, references)
+        sentences = Sentences(self._tokens(caption) for captions in references for caption in captions)
+        self._frequencies = DocumentFrequencies(sentences, sizes)
+
+    def __call__(
+        self,
+        captions: Sequence[Sequence[str]],
+        references: Sequence[Sequence[str]],
+        finished: Sequence[Sequence[bool]],
+    ) -> np.ndarray:
+        check_references(references)
+        candidates, truths = [], []
+        for group, ends, truth in zip(captions, finished, references, strict=True):
+            candidates.append([self._tokens(caption, end) for caption, end in zip(group, ends, strict=True)])
+            truths.append([self._tokens(caption) for caption in truth])
+        if len({len(group) for group in candidates}) != 1:
+            raise SEAError("The reward needs at least one image, and the same number of captions for each.")
+        return cider_d(Overlap(candidates, truths), self._frequencies).reshape(len(candidates), -1)
+
+    def _tokens(self, caption: str, finished: bool = True) -> list[str]:
+        tokens = self._tokenize(caption)
+        return [*tokens, _END] if finished and self.kind == "eos" else tokens
+
+
+def load_reward(
+    name: str, training_references: Iterable[Sequence[str]], tokenization: str = "auto"
+) -> Reward:
+    """The reward named "eos", "camel", "module:function" or "file.py:function"."""
+    if name in CIDER_KINDS:
+        return CiderReward(training_references, name, tokenization)
+    source, _, function = name.rpartition(":")
+    if not source or not function:
+        raise SEAError(f"There is no reward {name!r}. Give eos, camel, module:function or file.py:function.")
+    reward = _names_in(source).get(function)
+    if not callable(reward):
+        raise SEAError(f"The reward {name!r} is not there: {source} has no function {function!r}.")
+    return reward
+
+
+def _names_in(source: str) -> dict[str, object]:
+    if source.endswith(".py"):
+        path = Path(source).expanduser()
+        if not path.is_file():
+            raise SEAError(f"The reward's file {source} does not exist. Check the path before the colon.")
+        return runpy.run_path(str(path))
+    if all(part.isidentifier() for part in source.split(".")):
+        try:
+            return vars(importlib.import_module(source))
+        except ModuleNotFoundError as error:
+            if not f"{source}.".startswith(f"{error.name}."):  # a fault inside the module keeps its traceback
+                raise
+    raise SEAError(f"The reward's module {source} is not installed. For a file, write file.py:function.")
