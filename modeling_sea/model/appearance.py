@@ -1,0 +1,102 @@
+"""Turns decoded pixels into the upright sRGB picture that a viewer shows."""
+
+import functools
+import io
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def as_viewed(image: Image.Image) -> Image.Image:
+    """A loaded image in RGB. It is never changed, and is itself returned if it needs nothing."""
+    picture = _to_eight_bits(image) if image.mode.startswith(("I", "F")) else image
+    alpha = None
+    if picture.has_transparency_data:
+        picture, alpha = _split_alpha(picture)
+    picture = _to_srgb(picture, image.info.get("icc_profile"))
+    if alpha is not None:
+        picture = Image.composite(picture, Image.new("RGB", picture.size, _backdrop(picture, alpha)), alpha)
+    if (turn := _turn(image)) is not None:
+        picture = picture.transpose(turn)
+    if picture is not image:
+        picture.info = {}  # or a second pass would apply the orientation and the profile again
+    return picture
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    # Not ImageOps.exif_transpose, which copies upright images and fails on tags that it cannot rewrite.
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers ignore damaged metadata, for which Pillow has no one error
+        return None
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """16-bit, 32-bit or float grey. Pillow's own conversion clips at 255, which turns them white."""
+    raw = np.asarray(image)
+    values = raw.astype(np.float32)
+    finite = np.isfinite(values)
+    low, high = (float(values[finite].min()), float(values[finite].max())) if finite.any() else (0.0, 0.0)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        twelve_bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
+        low, high = 0, 4095 if twelve_bits else 65535
+    elif low >= 0:
+        # These types state no range: take the first usual one that fits. Floats often overshoot 1 a little.
+        usual = (255, 65535) if image.mode == "I" else (1, 255, 65535)
+        low, high = 0, next((top for top in usual if high <= max(top, 1.5)), high)
+    values = (np.nan_to_num(values, nan=low, posinf=high, neginf=low) - low) * (255 / (high - low or 1))
+    grey = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(raw != image.info["transparency"]).convert("L"))
+    return grey
+
+
+def _split_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image]:
+    key = image.info.get("transparency")
+    if image.mode == "RGB" and isinstance(key, tuple) and max(key) > 255:
+        # Pillow narrows a 16-bit PNG's pixels to 8 bits, but not its transparent colour.
+        image = image.copy()
+        image.info["transparency"] = tuple(channel >> 8 for channel in key)
+    grey = image.mode in ("1", "L", "LA", "La")
+    both = image.convert("LA" if grey else "RGBA")
+    both.info = {}
+    return both.convert("L" if grey else "RGB"), both.getchannel("A")
+
+
+def _backdrop(picture: Image.Image, alpha: Image.Image) -> str:
+    """White, unless most of what is drawn would vanish on it. Dark grey still shows black outlines."""
+    drawn = picture.convert("L").histogram(mask=alpha)
+    return "#404040" if sum(drawn[240:]) > sum(drawn) / 2 else "white"
+
+
+def _to_srgb(image: Image.Image, profile: object) -> Image.Image:
+    if image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    transform = _transform(profile, image.mode) if profile and isinstance(profile, bytes) else None
+    if transform is not None:
+        return transform.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@functools.lru_cache(maxsize=16)
+def _transform(profile: bytes, mode: str) -> Any:
+    """From an embedded ICC profile to sRGB. None if it is sRGB already, damaged or for another mode."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        name = ImageCms.getProfileDescription(source).lower()
+        if "srgb" in name and "linear" not in name:
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ImageCms.PyCMSError):
+        return None
