@@ -1,0 +1,146 @@
+"""Reads annotations in any supported layout as one table, with a row for each image."""
+
+import functools
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+from datasets import Dataset, DatasetDict
+
+from modeling_sea.data.faults import MAX_CAPTION_CHARACTERS, Fault, listed_faults, unreadable_images
+from modeling_sea.data.options import DataOptions
+from modeling_sea.data.rows import UNASSIGNED, Row, assign_splits, merge_entries
+from modeling_sea.data.sources import read_source
+from modeling_sea.data.splits import STANDARD_SPLITS, split_name
+from modeling_sea.model.errors import SEAError
+
+__all__ = ["Annotations", "DataOptions", "read_annotations"]
+
+logger = logging.getLogger(__name__)
+
+_SCHEMA = pa.schema(
+    {"image": pa.string(), "image_id": pa.string(), "captions": pa.list_(pa.string()), "split": pa.string()}
+)
+_LOGGED_FAULTS = 10
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """Images with their captions and splits, and what is wrong with them."""
+
+    source: str
+    splits_given: bool
+    _rows: list[Row] = field(repr=False)
+    _notes: list[str] = field(repr=False)
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        """Columns `image` (an absolute path), `image_id`, `captions` and `split`."""
+        return _as_dataset(self._rows)
+
+    @functools.cached_property
+    def problems(self) -> list[str]:
+        """What is known to be wrong without opening any image."""
+        return [fault.message for fault in listed_faults(self._rows)] + self._notes
+
+    def image_problems(self, decode: bool = True) -> list[str]:
+        """The images that cannot be read. Without `decode`, only their headers are tried."""
+        return [fault.message for fault in unreadable_images(self._rows, decode)]
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """The number of images and of captions in each split."""
+        counts = {name: {"images": 0, "captions": 0} for name in STANDARD_SPLITS}
+        for row in self._rows:
+            count = counts.setdefault(row.split, {"images": 0, "captions": 0})
+            count["images"] += 1
+            count["captions"] += len(row.captions)
+        return {name: count for name, count in counts.items() if count["images"]}
+
+    def split(self, name: str) -> Dataset:
+        """One split's rows, by any of its usual names, or every row for "all"."""
+        wanted = self._resolve([name])
+        rows = [row for row in self._rows if row.split in wanted]
+        if not rows:
+            there = ", ".join(f"{split} ({count['images']:,})" for split, count in self.counts().items())
+            raise SEAError(f"{self.source} has no images in the split {name!r}. It has: {there or 'none'}.")
+        return _as_dataset(rows)
+
+    def usable(self, splits: Sequence[str], skip_bad: bool = False) -> "Annotations":
+        """Check these splits before long work: refuse their faults, or with `skip_bad` drop and log them."""
+        wanted = self._resolve(splits)
+        # An image that has no split, or two, may have been meant for one of these.
+        rows = [
+            row
+            for row in self._rows
+            if row.split in wanted
+            or row.split == UNASSIGNED
+            or (len(given := row.given_splits) > 1 and wanted.intersection(given))
+        ]
+        faults = [*listed_faults(rows), *unreadable_images(rows, decode=False)]
+        if faults and not skip_bad:
+            raise SEAError(
+                f"{faults[0].message}\nIn all: {_tally(faults)}. `sea inspect` lists them, "
+                "and --skip_bad leaves them out."
+            )
+        for note in self._notes:
+            logger.info(note)
+        return self._without(faults) if faults else self
+
+    def _resolve(self, names: Sequence[str]) -> set[str]:
+        return {row.split for row in self._rows} if "all" in names else {split_name(name) for name in names}
+
+    def _without(self, faults: list[Fault]) -> "Annotations":
+        spoiled = {fault.image_id for fault in faults if fault.spoils_image}
+        trimmed = {fault.image_id for fault in faults} - spoiled
+        logger.warning(f"--skip_bad leaves out {len(spoiled):,} of the images. Found: {_tally(faults)}.")
+        for fault in faults[:_LOGGED_FAULTS]:
+            logger.warning("  %r", fault.message)  # quoted, as a name may hold control characters
+        if len(faults) > _LOGGED_FAULTS:
+            logger.warning(f"  and {len(faults) - _LOGGED_FAULTS:,} more, which `sea inspect` lists.")
+        kept = [row for row in self._rows if row.image_id not in spoiled]
+        return replace(self, _rows=[_trim(row) if row.image_id in trimmed else row for row in kept])
+
+
+def read_annotations(
+    source: str | os.PathLike | Dataset | DatasetDict,
+    options: DataOptions = DataOptions(),  # noqa: B008 (it is frozen)
+) -> Annotations:
+    """Read a file, a folder, a Hub dataset's id or a dataset. The images need not be present."""
+    label = os.fspath(source) if isinstance(source, str | os.PathLike) else "The dataset"
+    listing = read_source(source, options)
+    if not listing.entries:
+        raise SEAError(f"{label} lists no images.")
+    if options.group_column and not any(entry.group for entry in listing.entries):
+        raise SEAError(f"{label} has no values for --group_column {options.group_column}.")
+    rows = merge_entries(listing, options)
+    splits_given = assign_splits(rows, options)
+    others = Counter(row.split for row in rows if row.split not in (*STANDARD_SPLITS, UNASSIGNED))
+    notes = [
+        f"The split {name!r} is not train, validation or test, so training leaves it out ({count:,} images)."
+        for name, count in others.items()
+    ]
+    return Annotations(label, splits_given, rows, listing.notes + notes)
+
+
+def _as_dataset(rows: list[Row]) -> Dataset:
+    try:
+        return Dataset(_as_table(rows))
+    except UnicodeEncodeError as error:
+        row = next(row for row in rows if error.object in (row.image, row.image_id, row.split, *row.captions))
+        raise SEAError(f"{row.where}: {error.object[-80:]!r} is not valid Unicode. Retype it.") from None
+
+
+def _as_table(rows: list[Row]) -> pa.Table:
+    return pa.table({name: [getattr(row, name) for row in rows] for name in _SCHEMA.names}, _SCHEMA)
+
+
+def _trim(row: Row) -> Row:
+    fit = [caption for caption in row.captions if len(caption) <= MAX_CAPTION_CHARACTERS]
+    return replace(row, entries=[replace(row.entries[0], captions=fit)])
+
+
+def _tally(faults: list[Fault]) -> str:
+    return ", ".join(f"{kind} ({count:,})" for kind, count in Counter(f.kind for f in faults).items())

@@ -1,0 +1,117 @@
+"""Matches the names in an annotation file to image files."""
+
+import functools
+import itertools
+import os
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from modeling_sea.model.images import IMAGE_SUFFIXES, is_url
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_PLAIN_FOLDERS = {"images", "image", "img", "imgs", "photos", "pictures"}
+# References that lie in a home folder, with no images, must not set off a search of all of it.
+_MAX_OTHER_FILES = 50_000
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def stem(name: str) -> str:
+    """A name without its folders, image suffix or letter case."""
+    last = _fold(name.rpartition("/")[2])
+    return last.rpartition(".")[0] if is_image_name(last) else last
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()  # macOS stores accents decomposed
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """Relative names of all that is beneath, shallowest first, and not hidden. Folders end in a slash."""
+    waiting, seen = deque([""]), set()
+    while waiting:
+        prefix = waiting.popleft()
+        real = os.path.realpath(folder / prefix)
+        if real in seen:  # links are followed, once
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(real) as found:
+                children = sorted(child.name + "/" * child.is_dir() for child in found)
+        except OSError:
+            continue
+        for child in children:
+            if not child.startswith((".", "__MACOSX", "~$")):
+                yield prefix + child
+                if child.endswith("/"):
+                    waiting.append(prefix + child)
+
+
+class ImageFinder:
+    """Finds a name as written, or failing that, without its suffix, folders or letter case."""
+
+    def __init__(self, folder: Path, search_all: bool) -> None:
+        self._folder = folder
+        self._prefix = folder.as_posix().rstrip("/") + "/"
+        self._search_all = search_all
+        self._claims: dict[str, list[str]] = {}
+
+    def tidy(self, name: str) -> str:
+        """The name with forward slashes, and relative to the images' folder if it is inside."""
+        if is_url(name):
+            return name
+        return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
+
+    def literal(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self._prefix, name))
+
+    def find(self, name: str) -> list[str]:
+        """The absolute paths of the files that fit a tidy name."""
+        if os.path.isfile(path := self.literal(name)):
+            return [path]
+        *folders, last = _fold(name).split("/")
+        files = self._by_stem.get(stem(name), [])
+        if is_image_name(last):
+            files = [file for file in files if _fold(file.rpartition("/")[2]) == last]
+        fits = {file: _fit(folders, _fold(file).split("/")[:-1], name) for file in files}
+        best = [file for file, fit in fits.items() if fit >= 0 and fit == max(fits.values())]
+        if len(best) > 1 and self._are_nested_copies(best):
+            best = best[:1]
+        # One file cannot stand in for both cats/1.jpg and dogs/1.jpg.
+        if len(best) == 1 and not _end_alike(self._claims.setdefault(best[0], folders), folders):
+            return []
+        return [self.literal(file) for file in best]
+
+    def _are_nested_copies(self, files: list[str]) -> bool:
+        """Kaggle's Flickr30k holds its folder of images a second time, inside itself."""
+        places = {tuple(part for part, _ in itertools.groupby(file.split("/"))) for file in files}
+        return len(places) == 1 and len({os.path.getsize(self.literal(file)) for file in files}) == 1
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        files, others = defaultdict(list), 0
+        for name in walk(self._folder):
+            if is_image_name(name):
+                files[stem(name)].append(name)
+            elif (others := others + 1) > _MAX_OTHER_FILES and not self._search_all:
+                break
+        return files
+
+
+def _end_alike(first: list[str], second: list[str]) -> bool:
+    return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))
+
+
+def _fit(written: list[str], actual: list[str], name: str) -> int:
+    """How many enclosing folders agree, or -1 if they contradict each other (cats/1.jpg, dogs/1.jpg)."""
+    written, actual = ([part for part in parts if part not in _PLAIN_FOLDERS] for parts in (written, actual))
+    agree = (a == b for a, b in zip(reversed(written), reversed(actual), strict=False))
+    shared = sum(itertools.takewhile(bool, agree))
+    # An absolute path that is not here comes from another machine, where folders have other names.
+    return shared if _end_alike(written, actual) or _ABSOLUTE.match(name) else -1

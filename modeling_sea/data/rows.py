@@ -1,0 +1,133 @@
+"""Merges entries into one row per image, each with its file and its split."""
+
+import logging
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from modeling_sea.data.entries import Entry, Listing
+from modeling_sea.data.image_names import ImageFinder
+from modeling_sea.data.options import DataOptions
+from modeling_sea.data.splits import seeded_splits, split_keys, split_name
+from modeling_sea.data.stored_images import download_path, fetch_all
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.images import is_url
+
+logger = logging.getLogger(__name__)
+
+UNASSIGNED = "unassigned"
+
+
+@dataclass(slots=True)
+class Row:
+    name: str
+    image: str
+    image_id: str
+    absence: str | None  # why there is no file, if there is none
+    entries: list[Entry] = field(default_factory=list)
+    split: str = UNASSIGNED
+
+    @property
+    def where(self) -> str:
+        return self.entries[0].where
+
+    @property
+    def given_splits(self) -> list[str]:
+        return list(dict.fromkeys(split_name(entry.split) for entry in self.entries if entry.split))
+
+    @property
+    def captions(self) -> list[str]:
+        return [caption for entry in self.entries for caption in entry.captions if caption]
+
+
+def merge_entries(listing: Listing, options: DataOptions) -> list[Row]:
+    folder = Path(os.path.abspath(os.path.expanduser(options.images or listing.folder)))
+    if options.images and not folder.is_dir():
+        raise SEAError(f"--images {options.images}: no such folder.")
+    finder = ImageFinder(folder, search_all=bool(options.images))
+    urls = dict.fromkeys(entry.name for entry in listing.entries if not entry.path and is_url(entry.name))
+    if options.allow_urls:
+        unfetched = fetch_all(list(urls))
+    else:
+        unfetched = {url: f"{url} is a URL. Give --allow_urls to download it." for url in urls}
+
+    by_name: dict[tuple[str, str | None], Row] = {}
+    by_file: dict[str, Row] = {}
+    for entry in listing.entries:
+        key = (entry.name, entry.path)
+        if key not in by_name:
+            row = _locate(entry, finder, unfetched)
+            by_name[key] = by_file.setdefault(row.image, row)
+        by_name[key].entries.append(entry)
+    rows = list(by_file.values())
+    _make_ids_unique(rows)
+    return rows
+
+
+def _locate(entry: Entry, finder: ImageFinder, unfetched: dict[str, str]) -> Row:
+    name, absence = finder.tidy(entry.name), None
+    if entry.path:
+        path = entry.path
+    elif is_url(name):
+        path, absence = str(download_path(name)), unfetched.get(name)
+    elif len(found := finder.find(name)) == 1:
+        path = found[0]
+    elif found:
+        path = finder.literal(name)
+        absence = f"{name} could be {found[0]} or {found[1]}. Write its name in full, or give --images."
+    else:
+        path = finder.literal(name)
+        absence = f"{name} is missing from {finder.literal('')}. Is --images the right folder?"
+    # The name as written, not as found, so that ids are the same when the images are not at hand.
+    return Row(name, path, entry.image_id or name, absence)
+
+
+def _make_ids_unique(rows: list[Row]) -> None:
+    counts = Counter(row.image_id for row in rows)
+    for row in rows:
+        if counts[row.image_id] == 1:
+            continue
+        if row.entries[0].image_id:
+            other = next(other for other in rows if other.image_id == row.image_id and other is not row)
+            raise SEAError(f"{other.where}: {other.name} has the id {row.image_id}, and so has {row.name}.")
+        row.image_id += "#" + Path(row.image).parent.name  # embedded images that share a name
+
+
+def assign_splits(rows: list[Row], options: DataOptions) -> bool:
+    """Set each row's split, and return whether the annotations gave them."""
+    for row in rows:
+        row.split = next(iter(row.given_splits), UNASSIGNED)
+    present = {row.split for row in rows}
+    if present == {UNASSIGNED}:
+        _draw_splits(rows, options, options.test_share)
+        return False
+    if "train" in present and "validation" not in present:
+        train = [row for row in rows if row.split == "train"]
+        _draw_splits(train, options, test_share=0)
+        if held := sum(row.split == "validation" for row in train):
+            logger.info(
+                f"There is no validation split, so {held:,} of the {len(train):,} training images are "
+                "held out as one (--validation_share, --split_seed)."
+            )
+    return True
+
+
+def _draw_splits(rows: list[Row], options: DataOptions, test_share: float) -> None:
+    keys = [_group(row) for row in rows] if options.group_column else split_keys([row.name for row in rows])
+    drawn = seeded_splits(keys, options.split_seed, options.validation_share, test_share)
+    for row, split in zip(rows, drawn, strict=True):
+        row.split = split
+
+
+def _group(row: Row) -> str:
+    groups = {entry.group.casefold(): entry for entry in row.entries if entry.group}
+    if not groups:
+        raise SEAError(f"{row.where}: {row.name} has no value for --group_column. Fill it in.")
+    first, *others = groups.values()
+    if others:
+        raise SEAError(
+            f"{others[0].where}: {row.name} is in the groups {first.group!r} and {others[0].group!r}. "
+            "--group_column needs one for each image."
+        )
+    return next(iter(groups))

@@ -1,0 +1,67 @@
+"""`sea inspect`: what is read from a set of annotations, and what is wrong with it."""
+
+import argparse
+import json
+import logging
+from typing import TYPE_CHECKING
+
+from sea_cli.data_flags import add_data_flags, data_options
+from sea_cli.terminal import printable
+
+if TYPE_CHECKING:
+    from modeling_sea.data.annotations import Annotations
+
+# A child of the package's logger, which is the one that `sea` prints.
+logger = logging.getLogger("modeling_sea.inspect")
+
+_SHOWN_PROBLEMS = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="an annotation file, a folder, or a Hub dataset's id")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print the counts and every problem as JSON")
+    output.add_argument("--rows", action="store_true", help="print a line of JSON for each image")
+    parser.add_argument(
+        "--quick", action="store_true", help="read only each image's header, which misses files cut short"
+    )
+    add_data_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from modeling_sea.data.annotations import read_annotations
+
+    annotations = read_annotations(args.data, data_options(args))
+    if args.rows:
+        _print_rows(annotations)
+        return
+    example = annotations.dataset[0]
+    problems = annotations.image_problems(decode=not args.quick) + annotations.problems
+    if args.json:
+        print(json.dumps({"splits": annotations.counts(), "problems": problems}))
+        return
+    _print_counts(annotations)
+    print(f"\nThe first image is {printable(example['image'])}")
+    for caption in example["captions"][:5]:
+        print(f"  {printable(caption[:200])}")
+    print(f"\nProblems: {len(problems):,}" if problems else "\nNo problems found.")
+    for problem in problems[:_SHOWN_PROBLEMS]:
+        print(f"  {printable(problem)}")
+    if len(problems) > _SHOWN_PROBLEMS:
+        print(f"  and {len(problems) - _SHOWN_PROBLEMS:,} more, which --json lists.")
+
+
+def _print_rows(annotations: "Annotations") -> None:
+    for row in annotations.dataset:
+        # `printable` would write some characters as \x7f, which is not JSON; ASCII escapes are as safe.
+        print(json.dumps({name: row[name] for name in ("image", "captions", "split")}))
+    if annotations.problems:
+        logger.warning(f"Problems: {len(annotations.problems):,}. Run without --rows to list them.")
+
+
+def _print_counts(annotations: "Annotations") -> None:
+    print(f"{'split':<12}{'images':>10}{'captions':>10}")
+    for name, count in annotations.counts().items():
+        print(f"{printable(name):<12}{count['images']:>10,}{count['captions']:>10,}")
+    if not annotations.splits_given:
+        print("The data gives no splits, so these are seeded (--split_seed, --group_column).")
