@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from modeling_sea.metrics.ngrams import MAX_ORDER, NGrams, Overlap, Sentences
+from modeling_sea.metrics.ngrams import MAX_ORDER, NGrams, Overlap, Sentences, firsts, pack, unpack
 
 _SIGMA = 6.0  # the width of the length penalty, in tokens
 
@@ -37,13 +37,11 @@ def _own_weights(overlap: Overlap) -> Iterator[np.ndarray]:
 
 def _count_documents(gram: np.ndarray, document: np.ndarray, ngrams: NGrams) -> np.ndarray:
     """How many documents hold each of `ngrams`, given where each occurs."""
-    pairs = gram.astype(np.int64) << 32
-    pairs |= document
+    pairs = pack(gram, document)
     pairs.sort()
-    first = np.ones(len(pairs), dtype=bool)
-    first[1:] = pairs[1:] != pairs[:-1]
+    pairs = pairs[firsts(pairs)]
     pairs >>= 32
-    return np.bincount(pairs[first], minlength=len(ngrams))
+    return np.bincount(pairs, minlength=len(ngrams.keys))
 
 
 class DocumentFrequencies:
@@ -52,30 +50,27 @@ class DocumentFrequencies:
     def __init__(self, sentences: Sentences, sentences_per_document: Sequence[int]) -> None:
         self._documents = len(sentences_per_document)
         self._words = {word: index for index, word in enumerate(sentences.words)}
-        self._tables = []
         document = np.repeat(np.arange(self._documents, dtype=np.int32), sentences_per_document)
-        for ngrams in sentences.ngrams():
-            counts = _count_documents(ngrams.gram, document[ngrams.sentence], ngrams)
-            # Most n-grams are in one document, and weigh the same as those in none.
-            kept = np.flatnonzero(counts > 1)
-            keys = self._key(ngrams.prefix[kept], ngrams.word[kept])
-            # A last row that matches nothing gives every search a row to land on.
-            self._tables.append(
-                (np.append(keys, np.iinfo(np.int64).max), np.append(kept, -1), np.append(counts[kept], 1))
-            )
+        self._tables = [self._table(ngrams, document) for ngrams in sentences.ngrams()]
+
+    def _table(self, ngrams: NGrams, document: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The n-grams' keys, numbers and weights."""
+        counts = _count_documents(ngrams.gram, document[ngrams.sentence], ngrams)
+        # Most n-grams are in one document, and weigh the same as those in none.
+        kept = np.flatnonzero(counts > 1)
+        # The last row stands for all of those, and gives every search a row to land on.
+        keys = np.append(ngrams.keys[kept], np.iinfo(np.int64).max)
+        return keys, np.append(kept, -1), np.log(self._documents / np.append(counts[kept], 1))
 
     def weights(self, overlap: Overlap) -> Iterator[np.ndarray]:
         """For each order, the inverse document frequency of each n-gram in `overlap`."""
-        word = np.array([self._words.get(word, -1) for word in overlap.sentences.words], dtype=np.int64)
-        number = np.zeros(1, dtype=np.int64)  # the corpus's numbers for the order below; -1 if it has none
-        for matches, (keys, numbers, counts) in zip(overlap.orders, self._tables, strict=True):
-            wanted = self._key(number[matches.ngrams.prefix], word[matches.ngrams.word])
-            row = np.searchsorted(keys, wanted)
+        # The corpus's numbers for these words, and for the n-grams of the order below; -1 where it has none.
+        words = np.array([self._words.get(word, -1) for word in overlap.sentences.words], dtype=np.int64)
+        prefixes = np.zeros(1, dtype=np.int64)
+        for matches, (keys, numbers, weights) in zip(overlap.orders, self._tables, strict=True):
+            prefix, word = unpack(matches.ngrams.keys)
+            wanted = pack(prefixes[prefix], words[word])
+            row = keys.searchsorted(wanted)
             row[keys[row] != wanted] = -1
-            number = numbers[row]
-            yield np.log(self._documents / counts[row])
-
-    @staticmethod
-    def _key(prefix: np.ndarray, word: np.ndarray) -> np.ndarray:
-        """Sorts as (prefix, word) does, and is negative, so in no table, if either is -1."""
-        return prefix.astype(np.int64) << 32 | word
+            prefixes = numbers[row]
+            yield weights[row]

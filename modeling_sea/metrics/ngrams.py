@@ -1,6 +1,5 @@
 """Sentences as integer arrays, and the counts of their n-grams, which BLEU and CIDEr-D share."""
 
-from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,53 +15,71 @@ class Sentences:
 
     def __init__(self, sentences: Iterable[Sequence[str]]) -> None:
         index: dict[str, int] = defaultdict(count().__next__)
-        tokens, lengths = array("i"), array("i")
-        for sentence in sentences:
-            tokens.extend(map(index.__getitem__, sentence))
+        lengths = []
+
+        def measured(sentence: Sequence[str]) -> Sequence[str]:
             lengths.append(len(sentence))
+            return sentence
+
+        # One pass, so that a large corpus's words are never all held as strings.
+        words = chain.from_iterable(map(measured, sentences))
+        self.tokens = np.fromiter(map(index.__getitem__, words), dtype=np.int32)
+        self.lengths = np.array(lengths, dtype=np.int32)
         self.words = list(index)
-        self.tokens = np.asarray(tokens)
-        self.lengths = np.asarray(lengths)
 
     def ngrams(self) -> Iterator["NGrams"]:
         """Orders 1 to 4. An n-gram is a shorter one plus a word, so its number is exact, not a hash."""
-        size = max(len(self.words), 1)
         sentence = np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
-        ends = np.cumsum(self.lengths, dtype=np.int32)
-        start = np.arange(len(self.tokens), dtype=np.int32)
-        gram = np.zeros_like(start)
-        for offset in range(MAX_ORDER):
-            fits = start + offset < ends[sentence]
-            sentence, start, gram = sentence[fits], start[fits], gram[fits]
-            keys, gram = _number(gram.astype(np.int64) * size + self.tokens[start + offset])
-            prefix, word = (part.astype(np.int32) for part in np.divmod(keys, size))
-            yield NGrams(prefix, word, sentence, gram)
+        word, gram = self.tokens, self.tokens
+        yield NGrams(np.arange(len(self.words)), sentence, gram)
+        for _ in range(MAX_ORDER - 1):
+            # Each occurrence takes the last word of the next one, if that is in the same sentence.
+            fits = sentence[:-1] == sentence[1:]
+            sentence, word = sentence[1:][fits], word[1:][fits]
+            keys, gram = _number(pack(gram[:-1][fits], word))
+            yield NGrams(keys, sentence, gram)
+
+
+def pack(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """Two 32-bit numbers as one, which sorts as the pair does, and is negative if either is."""
+    packed = high.astype(np.int64)
+    packed <<= 32
+    packed |= low
+    return packed
+
+
+def unpack(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return packed >> 32, packed & 0xFFFFFFFF
+
+
+def firsts(values: np.ndarray) -> np.ndarray:
+    """Marks the start of each run of equal values."""
+    first = np.ones(len(values), dtype=bool)
+    first[1:] = values[1:] != values[:-1]
+    return first
 
 
 def _number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`np.unique(keys, return_inverse=True)` in half the memory, which counts at COCO's size."""
     order = keys.argsort()
     keys = keys[order]
-    first = np.ones(len(keys), dtype=bool)
-    first[1:] = keys[1:] != keys[:-1]
-    numbers = np.empty(len(keys), dtype=np.int32)
-    numbers[order] = np.cumsum(first, dtype=np.int32) - 1
-    return keys[first], numbers
+    first = firsts(keys)
+    keys = keys[first]
+    numbers = np.empty(len(order), dtype=np.int32)
+    numbers[order] = first.cumsum(dtype=np.int32)
+    numbers -= 1
+    return keys, numbers
 
 
 @dataclass(frozen=True)
 class NGrams:
-    """The n-grams of one order, numbered from 0 in the order of (prefix, word)."""
+    """The n-grams of one order, numbered from 0 in the order of their keys."""
 
-    # One entry for each distinct n-gram: its number in the order below (0 for unigrams), and last word.
-    prefix: np.ndarray
-    word: np.ndarray
+    # One entry for each distinct n-gram: its prefix's number (0 for unigrams) packed with its last word.
+    keys: np.ndarray
     # One entry for each occurrence.
     sentence: np.ndarray
     gram: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.word)
 
 
 @dataclass(frozen=True)
@@ -98,16 +115,14 @@ class Overlap:
         self.orders = [self._match(ngrams) for ngrams in self.sentences.ngrams()]
 
     def _match(self, ngrams: NGrams) -> Matches:
-        total = len(self.image)
-        entries, counts = np.unique(
-            ngrams.gram.astype(np.int64) * total + ngrams.sentence, return_counts=True
-        )
-        gram, sentence = np.divmod(entries, total)
-        candidate = np.flatnonzero(sentence < self.candidates)
-        reference = np.flatnonzero(sentence >= self.candidates)
+        entries, counts = np.unique(pack(ngrams.gram, ngrams.sentence), return_counts=True)
+        gram, sentence = unpack(entries)
+        is_candidate = sentence < self.candidates
+        candidate, reference = np.flatnonzero(is_candidate), np.flatnonzero(~is_candidate)
         # Entries are sorted by n-gram, then sentence, so each side's keys are sorted too.
-        key = gram * len(self.references_per_image) + self.image[sentence]
-        first = np.searchsorted(key[reference], key[candidate], side="left")
-        found = np.searchsorted(key[reference], key[candidate], side="right") - first
-        runs = np.arange(found.sum()) + np.repeat(first - (np.cumsum(found) - found), found)
-        return Matches(ngrams, sentence, gram, counts, np.repeat(candidate, found), reference[runs])
+        keys = pack(gram, self.image[sentence])
+        wanted, held = keys[candidate], keys[reference]
+        first = held.searchsorted(wanted, side="left")
+        found = held.searchsorted(wanted, side="right") - first
+        runs = np.arange(found.sum()) + (first + found - found.cumsum()).repeat(found)
+        return Matches(ngrams, sentence, gram, counts, candidate.repeat(found), reference[runs])

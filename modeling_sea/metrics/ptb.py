@@ -31,15 +31,17 @@ _SPELLINGS = {
 _ENTITIES = {"&amp;": "&", "&apos;": "'", "&quot;": '"', "&lt;": "<", "&gt;": ">", "&nbsp;": " "}
 _ENTITY = regex.compile("|".join(_ENTITIES))
 
-# These keep their full stop. Those that are also ordinary words do so only with a capital.
-_ABBREVIATION = (
-    "(?i:jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri"
-    "|mrs?|ms|drs?|profs?|sens?|reps?|lt|col|gen|govs?|adm|rev|maj|sgt|cpl|pvt|capt|ste?|ave|pres|hon"
-    "|jr|sr|bros|ph\\.d|blvd|rd|esq|mt|ft|sq|ct|inc|cos?|corp|ltd|plc|dept|bldg|univ|assn|intl|natl"
-    "|etc|al|vs|cf|est|tel|ext|ala|ariz|calif|colo|conn|fla|ga|ind|kans?|ky|md|mich|minn|mo|mont|neb"
-    "|nev|okla|penn|tenn|va|vt|wisc?|wyo)"
-    "|A(?i:rk|z)|D(?i:el)|I(?i:ll)|L(?i:a)|M(?i:[ai]ss)|O(?i:re)|P(?i:a)|T(?i:ex)|W(?i:ash)"
+# These keep their full stop: always, only with a capital (they are ordinary words too), or before a number.
+_ABBREVIATIONS = (
+    "jan|feb|mar|apr|jun|jul|aug|sep|sept|oct|nov|dec|mon|tue|tues|wed|thu|thurs|fri|mr|mrs|ms|dr|drs|prof"
+    "|profs|sen|sens|rep|reps|lt|col|gen|gov|govs|adm|rev|maj|sgt|cpl|pvt|capt|st|ste|ave|pres|hon|jr|sr"
+    "|bros|ph[.]d|blvd|rd|esq|mt|ft|sq|ct|inc|co|cos|corp|ltd|plc|dept|bldg|univ|assn|intl|natl|etc|al|vs"
+    "|cf|est|tel|ext|ala|ariz|calif|colo|conn|fla|ga|ind|kan|kans|ky|md|mich|minn|mo|mont|neb|nev|okla"
+    "|penn|tenn|va|vt|wis|wisc|wyo"
 )
+_WITH_CAPITAL = "ark|az|del|ill|la|mass|miss|ore|pa|tex|wash"
+_BEFORE_NUMBER = "no|nos|fig|figs|art|ca|pp|op"
+_MAY_KEEP_STOP = frozenset(f"{_ABBREVIATIONS}|{_WITH_CAPITAL}|{_BEFORE_NUMBER}".split("|"))
 _SENTENCE_START = (
     "(?=[A-Z])(?i:a|about|after|an|as|at|but|he|her|here|however|if|in|it|last|many|more|now|once|one"
     "|other|our|she|since|so|some|such|that|the|their|then|there|these|they|this|we|what|when|while|yet|you)"
@@ -61,16 +63,18 @@ _RULES = [
         rf"(?P<token>{_WORD}){_CLITIC}",  # dog|'s
         rf"(?P<token>[A-Za-z]*[A-MO-Za-mo-z]){_NOT}",  # is|n't
         _WORD,
-        rf"(?:{_CLITIC}|{_NOT})(?![A-Za-z])",
+        rf"(?P<token>{_CLITIC}|{_NOT})(?:[^A-Za-z]|$)",
         r"['’](?i:n['’]?|em|till?|cause|[2-9]0s)|['’]\d\d(?!\S)",  # rock 'n' roll, the '90s
         r"(?i:[ldj]|dunkin|somethin|ol)['’]|(?i:c'mon|s'mores|li'l|nat'l|cont'd)|[yY]['’](?=\p{L})",
         r"[A-HJ-XZn]['’`]\p{L}{2,}|\p{L}+[aeiouyAEIOUY]['’`][aeiouA-Z]\p{L}*",  # O'Hare, ma'am
+        r"(?P<token>'[tT])(?:is|was)",
+        r"(?P<token>')[A-Za-z]\S",  # an opening quote, as in 'No entry'
         r"https?://[^\s\"<>|()]+[^\s\"<>|.!?(){},-]",
         r"[A-Za-z0-9][^\s\"<>|()@]{0,63}@(?:[^\s\"<>|().]+\.)*[^\s\"<>|().,;:]+",
         rf"@[A-Za-z_][A-Za-z_0-9]*|#{_LETTER}+",
         r"</?[A-Za-z][A-Za-z0-9_:.-]*/?>",  # <unk>
         rf"[-+]?{_NUMBER}",
-        rf"(?:{_ABBREVIATION})\.|(?i:no|nos|figs?|art|ca|pp|op)\.(?=\s?\d)",
+        rf"(?i:{_ABBREVIATIONS})\.|(?=[A-Z])(?i:{_WITH_CAPITAL})\.|(?i:{_BEFORE_NUMBER})\.(?=\s?\d)",
         # A lone letter before a full stop is an initial, unless the sentence ends there.
         rf"[A-Za-z](?:\.[A-Za-z])+\.|[A-Za-z]\.(?!\s*$|\s+{_SENTENCE_START}\s)",
         rf"(?:{_WORD}|{_COMPOUND})\.(?=[,;:])",
@@ -79,37 +83,35 @@ _RULES = [
         rf"{_SLASHED}(?:\\?/{_SLASHED}){{1,2}}|\d{{1,4}}-\d{{1,4}}/\d{{1,4}}",  # black/white, 1-1/2
         r"[A-Z]+(?:[+&][A-Z]+)+|[A-Z]*\$|[cC]\+\+|[cCfF]#",  # AT&T, US$
         r"(?P<token>[<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]])(?![A-Za-z0-9])",  # smileys
-        r"\.{3,}|-+|[?!]+|\*+|#+|@+|_+|<<|>>|\S",
+        r"\.{3,}|-+|[?!]+|\*+|#+|@+|_+|<<|>>|''|\S",
     )
 ]
 # Punctuation, and what Stanford's lexer has no token for: controls, emoji and invisible characters.
-_DROPPED = regex.compile(r"[.,:;?!'\"`‘’“”«»‹›…–—―\p{C}\U00010000-\U0010ffff]|\.{3,}|-{1,4}")
+_DROPPED = regex.compile(r"[.,:;?!'\"`‘’“”«»‹›…–—―\p{C}\U00010000-\U0010ffff]|''|\.{3,}|-{1,4}")
 # The longest context that a rule needs after a word: a space, a sentence's first word, a space.
 _CONTEXT_WORDS = 2
 
 
 def tokenize_ptb(caption: str) -> list[str]:
-    if "&" in caption:
-        caption = _ENTITY.sub(lambda found: _ENTITIES[found[0]], caption)
-    words = caption.replace("\xad", "").split()
+    if plain := _plain_words(caption):
+        return plain
+    words = _ENTITY.sub(lambda found: _ENTITIES[found[0]], caption).replace("\xad", "").split()
     tokens = []
     for index, word in enumerate(words):
-        lower = word.lower()
-        # Nearly every word is plain letters or ends a sentence, and need not meet the rules.
-        if word.isalpha() and lower not in _FUSED:
+        if word.isalpha() and (lower := word.lower()) not in _FUSED:
             tokens.append(lower)
-        elif word in ".,":
-            continue
-        elif _PLAIN_END.fullmatch(word) and lower[:-1] not in _FUSED:
-            tokens.append(lower[:-1])
-        else:
-            tokens += _split_word(" ".join(words[index : index + 1 + _CONTEXT_WORDS]), len(word))
+        elif word not in (".", ","):
+            context = " ".join(words[index : index + 1 + _CONTEXT_WORDS])
+            tokens += _plain_words(word) or _split_word(context, len(word))
     return tokens
 
 
-_PLAIN_END = regex.compile(
-    rf"[A-Za-z]+,|(?!(?:{_ABBREVIATION}|(?i:nos?|figs?|art|ca|pp|op))\.)[A-Za-z]{{2,}}\."
-)
+def _plain_words(text: str) -> list[str]:
+    """The tokens of text that needs no rule, which is nearly every caption; otherwise nothing."""
+    words = text.rstrip().removesuffix(".").removesuffix(",").replace(", ", " ").lower().split()
+    if "".join(words).isalpha() and _FUSED.keys().isdisjoint(words):
+        return words if len(words[-1]) > 1 and words[-1] not in _MAY_KEEP_STOP else []
+    return []
 
 
 def _split_word(text: str, end: int) -> list[str]:

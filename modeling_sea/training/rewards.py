@@ -63,7 +63,9 @@ class CiderReward:
 
     def _tokens(self, caption: str, finished: bool = True) -> list[str]:
         tokens = self._tokenize(caption)
-        return [*tokens, _END] if finished and self.kind == "eos" else tokens
+        if finished and self.kind == "eos":
+            tokens.append(_END)
+        return tokens
 
 
 def load_reward(

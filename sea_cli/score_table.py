@@ -1,0 +1,69 @@
+"""The flags and the printed form of scores, for `sea score` and `sea evaluate`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import logging
+from typing import TYPE_CHECKING
+
+from sea_cli.terminal import printable
+
+if TYPE_CHECKING:
+    from modeling_sea.metrics.bootstrap import Comparison
+    from modeling_sea.metrics.scoring import Scores
+
+logger = logging.getLogger(__name__)
+
+_LABELS = {"cider": "CIDEr-D"}
+
+
+def add_score_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("scores")
+    group.add_argument("--json", action="store_true", help="print one JSON object, not a table")
+    group.add_argument("--meteor", action="store_true", help="add METEOR 1.5 (needs Java and the java extra)")
+    group.add_argument(
+        "--spice", action="store_true", help="add SPICE (needs Java 8 to 14 and the java extra)"
+    )
+    group.add_argument(
+        "--tokenization",
+        choices=("auto", "ptb", "unicode"),
+        default="auto",
+        help="ptb is COCO's, for English; unicode is for any language (default: chosen from the references)",
+    )
+
+
+def print_scores(
+    scores: Scores,
+    *,
+    as_json: bool,
+    split: str | None = None,
+    comparisons: dict[str, Comparison] | None = None,
+) -> None:
+    images = len(scores.cider_per_image)
+    if as_json:
+        about = {"images": images, "split": split, "tokenization": scores.tokenization, "notes": scores.notes}
+        result: dict[str, object] = {**scores.metrics, **about}
+        if comparisons:
+            result["comparison"] = {name: dataclasses.asdict(row) for name, row in comparisons.items()}
+        print(json.dumps(result, indent=2))
+    else:
+        where = f" of the {printable(split)} split" if split else ""
+        print(
+            f"{images:,} image{'s' * (images != 1)}{where}, {scores.tokenization} tokenization, scores x100"
+        )
+        if comparisons:
+            print(f"{'':8}{'score':>8}{'baseline':>10}{'difference':>12}{'95% interval':>20}{'p':>9}")
+        for name, value in scores.metrics.items():
+            label = _LABELS.get(name, name.upper().replace("_", "-"))
+            print(f"{label:8}{value:8.2f}{_comparison_cells((comparisons or {}).get(name))}")
+    for note in scores.notes:
+        logger.warning(printable(note))
+
+
+def _comparison_cells(row: Comparison | None) -> str:
+    if row is None:
+        return ""
+    interval = "[{:+.2f}, {:+.2f}]".format(*row.interval)
+    return f"{row.baseline:10.2f}{row.difference:+12.2f}{interval:>20}{row.p_value:9.4f}"
