@@ -12,7 +12,7 @@ _DANGLING = re.compile(
 _COMPLETE = re.compile(
     r"\b(?:(?:look|watch|cheer|hold|hang|turn|switch|go)(?:s|es|ed|ing)?(?: (?:him|her|them|it))? on"
     r"|(?:with|without|has|have|having|wearing)(?: (?!in |on |at |of )\S+){1,4}(?<!ing) on"
-    r"|(?:roll|com|jump|div|look|zoom|plugg|fenc|tuck|clos)(?:e|s|es|ed|ing)? in)$"
+    r"|(?:roll|com|jump|div|look|zoom|plugg?|fenc|tuck|clos)(?:e|s|es|ed|ing)? in)$"
 )
 _WORD = re.compile(r"\w+(?:['’-]\w+)*")
 
