@@ -63,15 +63,27 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def _split_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image]:
-    key = image.info.get("transparency")
-    if image.mode == "RGB" and isinstance(key, tuple) and max(key) > 255:
-        # Pillow narrows a 16-bit PNG's pixels to 8 bits, but not its transparent colour.
+    if (key := _transparent_colour(image)) != image.info.get("transparency"):
         image = image.copy()
-        image.info["transparency"] = tuple(channel >> 8 for channel in key)
+        image.info["transparency"] = key
     grey = image.mode in ("1", "L", "LA", "La")
     both = image.convert("LA" if grey else "RGBA")
     both.info = {}
     return both.convert("L" if grey else "RGB"), both.getchannel("A")
+
+
+def _transparent_colour(image: Image.Image) -> Any:
+    """Pillow scales a PNG's 2-, 4- or 16-bit pixels to 8 bits, but not the colour that is transparent."""
+    key = image.info.get("transparency")
+    if image.mode == "RGB" and isinstance(key, tuple) and max(key) > 255:
+        return tuple(channel >> 8 for channel in key)
+    if image.mode == "L" and isinstance(key, int):
+        # The depth is gone once an image is loaded, but shows in the steps between its greys.
+        greys = [grey for grey, count in enumerate(image.histogram()) if count]
+        for step in (85, 17):
+            if key * step in greys and not any(grey % step for grey in greys):
+                return key * step
+    return key
 
 
 def _backdrop(picture: Image.Image, alpha: Image.Image) -> str:
