@@ -15,7 +15,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="of text files, such as cp1252 (default: utf-8-sig)")
     add("--image_column", metavar="NAME", help="the column of images, if its name is unusual")
     add("--caption_column", metavar="NAME", help="the column of captions, or several with commas between")
-    add("--split_column", metavar="NAME", help="the column of splits, if its name is unusual")
+    add("--split_column", metavar="NAME", help="the column of splits, or `none` for a seeded split")
     add("--group_column", metavar="NAME", help="keep images with the same value here in one seeded split")
     add("--split_seed", type=int, metavar="N", help="for data that gives no splits (default: 0)")
     add("--validation_share", type=float, metavar="X", help="of a seeded split (default: 0.1)")

@@ -1,10 +1,12 @@
 """Reads annotations in any supported layout as one table, with a row for each image."""
 
+import contextlib
 import functools
+import gc
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -24,7 +26,7 @@ logger = logging.getLogger(__name__)
 _SCHEMA = pa.schema(
     {"image": pa.string(), "image_id": pa.string(), "captions": pa.list_(pa.string()), "split": pa.string()}
 )
-_LOGGED_FAULTS = 10
+_LOGGED_PROBLEMS = 10
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,7 @@ class Annotations:
                 f"{faults[0].message}\nIn all: {_tally(faults)}. `sea inspect` lists them, "
                 "and --skip_bad leaves them out."
             )
-        for note in self._notes:
-            logger.info(note)
+        _log_problems(self._notes)
         return self._without(faults) if faults else self
 
     def _resolve(self, names: Sequence[str]) -> set[str]:
@@ -96,14 +97,24 @@ class Annotations:
         spoiled = {fault.image_id for fault in faults if fault.spoils_image}
         trimmed = {fault.image_id for fault in faults} - spoiled
         logger.warning(f"--skip_bad leaves out {len(spoiled):,} of the images. Found: {_tally(faults)}.")
-        for fault in faults[:_LOGGED_FAULTS]:
-            logger.warning("  %r", fault.message)  # quoted, as a name may hold control characters
-        if len(faults) > _LOGGED_FAULTS:
-            logger.warning(f"  and {len(faults) - _LOGGED_FAULTS:,} more, which `sea inspect` lists.")
+        _log_problems([fault.message for fault in faults])
         kept = [row for row in self._rows if row.image_id not in spoiled]
         return replace(self, _rows=[_trim(row) if row.image_id in trimmed else row for row in kept])
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """COCO is millions of objects with no cycles, which Python would search for cycles again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_annotations(
     source: str | os.PathLike | Dataset | DatasetDict,
     options: DataOptions = DataOptions(),  # noqa: B008 (it is frozen)
@@ -115,6 +126,8 @@ def read_annotations(
         raise SEAError(f"{label} lists no images.")
     if options.group_column and not any(entry.group for entry in listing.entries):
         raise SEAError(f"{label} has no values for --group_column {options.group_column}.")
+    if options.split_column and not (options.ignores_splits or any(entry.split for entry in listing.entries)):
+        raise SEAError(f"{label} has no values for --split_column {options.split_column}.")
     rows = merge_entries(listing, options)
     splits_given = assign_splits(rows, options)
     others = Counter(row.split for row in rows if row.split not in (*STANDARD_SPLITS, UNASSIGNED))
@@ -140,6 +153,14 @@ def _as_table(rows: list[Row]) -> pa.Table:
 def _trim(row: Row) -> Row:
     fit = [caption for caption in row.captions if len(caption) <= MAX_CAPTION_CHARACTERS]
     return replace(row, entries=[replace(row.entries[0], captions=fit)])
+
+
+def _log_problems(problems: list[str]) -> None:
+    for problem in problems[:_LOGGED_PROBLEMS]:
+        # A name may hold characters that drive the terminal.
+        logger.warning("".join(c if c.isprintable() else ascii(c)[1:-1] for c in problem))
+    if len(problems) > _LOGGED_PROBLEMS:
+        logger.warning(f"And {len(problems) - _LOGGED_PROBLEMS:,} more, which `sea inspect` lists.")
 
 
 def _tally(faults: list[Fault]) -> str:

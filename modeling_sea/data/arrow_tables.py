@@ -52,7 +52,9 @@ def _entries(schema: pa.Schema, batches: Iterable[Any], options: DataOptions, la
     for batch in batches:
         for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
             number += 1
-            cells = [classes[n].get(value) if n in classes else value for n, value in enumerate(values)]
+            cells: list[Any] = [
+                classes[n].get(value) if n in classes else value for n, value in enumerate(values)
+            ]
             path = None
             if chosen:
                 name = None if name_column is None else cells[name_column]

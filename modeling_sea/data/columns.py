@@ -71,10 +71,11 @@ def find_columns(header: Sequence[str], options: DataOptions, where: str) -> Col
             f"{where} has no {' or '.join(missing)} column with a usual name. Its columns are: {listed}.\n"
             f"Choose with {' and '.join(f'--{role}_column' for role in missing)}."
         )
+    named_split = None if options.ignores_splits else options.split_column
     return Columns(
         image=image,
         captions=captions,
-        split=named("split_column", options.split_column) if options.split_column else first_of(_SPLIT),
+        split=named("split_column", named_split) if named_split else first_of(_SPLIT),
         group=named("group_column", options.group_column) if options.group_column else [],
         folder=first_of("filepath") if names[image[0]] == "filename" else [],  # Karpathy's layout
         coco_id=first_of("cocoid"),

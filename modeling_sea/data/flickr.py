@@ -9,7 +9,7 @@ from modeling_sea.data.options import DataOptions
 from modeling_sea.data.text_files import numbered_lines, read_text
 from modeling_sea.model.errors import SEAError
 
-_TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:\s+(.*))?")
+_TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:\s+([^\t]*))?")
 _SPLIT_LIST = re.compile(r"(?:flickr_?\d+k\.)?(train|dev|val|test)(?:images)?\.txt", re.IGNORECASE)
 
 

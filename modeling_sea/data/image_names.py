@@ -29,7 +29,8 @@ def stem(name: str) -> str:
 
 
 def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()  # macOS stores accents decomposed
+    # macOS stores accents decomposed, and text copied from a page has no-break spaces.
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def walk(folder: Path) -> Iterator[str]:
@@ -57,7 +58,7 @@ class ImageFinder:
     """Finds a name as written, or failing that, without its suffix, folders or letter case."""
 
     def __init__(self, folder: Path, search_all: bool) -> None:
-        self._folder = folder
+        self.folder = folder
         self._prefix = folder.as_posix().rstrip("/") + "/"
         self._search_all = search_all
         self._claims: dict[str, list[str]] = {}
@@ -69,14 +70,15 @@ class ImageFinder:
         return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
 
     def literal(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self._prefix, name))
+        return os.path.normpath(name if os.path.isabs(name) else self._prefix + name)
 
     def find(self, name: str) -> list[str]:
         """The absolute paths of the files that fit a tidy name."""
         if os.path.isfile(path := self.literal(name)):
             return [path]
+        if not (files := self._by_stem.get(stem(name))):
+            return []
         *folders, last = _fold(name).split("/")
-        files = self._by_stem.get(stem(name), [])
         if is_image_name(last):
             files = [file for file in files if _fold(file.rpartition("/")[2]) == last]
         fits = {file: _fit(folders, _fold(file).split("/")[:-1], name) for file in files}
@@ -96,7 +98,7 @@ class ImageFinder:
     @functools.cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         files, others = defaultdict(list), 0
-        for name in walk(self._folder):
+        for name in walk(self.folder):
             if is_image_name(name):
                 files[stem(name)].append(name)
             elif (others := others + 1) > _MAX_OTHER_FILES and not self._search_all:

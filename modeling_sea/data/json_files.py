@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from modeling_sea.data.columns import find_columns, plain
+from modeling_sea.data.columns import ColumnError, find_columns, plain
 from modeling_sea.data.entries import Entry
 from modeling_sea.data.image_names import is_image_name
 from modeling_sea.data.options import DataOptions
@@ -85,19 +85,22 @@ def _read_object(document: dict[str, Any], path: Path, options: DataOptions) -> 
             for key, table in tables.items()
             for entry in record_entries(_numbered(table, path, f"{key} entry"), options, str(path))
         ]
-    if any(plain(key) in ("image", "filename") for key in document):  # JSON Lines with one line
-        return _read_columns(document, path, options)
-    if "images" in tables or len(tables) == 1:
+    if "images" in tables or (len(tables) == 1 and not tables.keys() & {"sentences", "captions"}):
         table = tables.get("images") or next(iter(tables.values()))
         return record_entries(_numbered(table, path, "entry"), options, str(path))
-    if not any(document.values()) or any(plain(key) in ("images", "annotations") for key in document):
+    if not any(document.values()) or document.get("images") == []:
         return []
-    return _read_mapping(document, path, options)
+    try:
+        columns = find_columns(list(document), options, str(path))
+    except ColumnError:
+        if any(isinstance(value, str) and is_image_name(value) for value in document.values()):
+            raise
+        return _read_mapping(document, path, options)  # of names without suffixes
+    return _read_columns(document, list(document.values())[columns.image[0]], path, options)
 
 
-def _read_columns(document: dict[str, Any], path: Path, options: DataOptions) -> list[Entry]:
-    """One record, or whole columns: lists, or objects keyed by row as pandas writes them."""
-    names = document[list(document)[find_columns(list(document), options, str(path)).image[0]]]
+def _read_columns(document: dict[str, Any], names: Any, path: Path, options: DataOptions) -> list[Entry]:
+    """JSON Lines of one line, or whole columns: lists, or objects keyed by row as pandas writes them."""
     if not isinstance(names, list | dict):
         return record_entries([(f"{path}, line 1", document)], options, str(path))
     if any(not isinstance(column, type(names)) or len(column) != len(names) for column in document.values()):

@@ -23,6 +23,11 @@ class DataOptions:
     sheet: str | None = None
     dataset_config: str | None = None
 
+    @property
+    def ignores_splits(self) -> bool:
+        """`--split_column none` asks for a seeded split in place of the data's own."""
+        return self.split_column == "none"
+
     def __post_init__(self) -> None:
         if self.images is not None:
             object.__setattr__(self, "images", os.fspath(self.images))

@@ -78,7 +78,7 @@ def _locate(entry: Entry, finder: ImageFinder, unfetched: dict[str, str]) -> Row
         absence = f"{name} could be {found[0]} or {found[1]}. Write its name in full, or give --images."
     else:
         path = finder.literal(name)
-        absence = f"{name} is missing from {finder.literal('')}. Is --images the right folder?"
+        absence = f"{name} is missing from {finder.folder}. Is --images the right folder?"
     # The name as written, not as found, so that ids are the same when the images are not at hand.
     return Row(name, path, entry.image_id or name, absence)
 
@@ -97,6 +97,9 @@ def _make_ids_unique(rows: list[Row]) -> None:
 def assign_splits(rows: list[Row], options: DataOptions) -> bool:
     """Set each row's split, and return whether the annotations gave them."""
     for row in rows:
+        if options.ignores_splits:
+            for entry in row.entries:
+                entry.split = None
         row.split = next(iter(row.given_splits), UNASSIGNED)
     present = {row.split for row in rows}
     if present == {UNASSIGNED}:

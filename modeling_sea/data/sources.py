@@ -1,5 +1,6 @@
 """Chooses the reader for a file, a folder or a dataset."""
 
+import logging
 import os
 import re
 from pathlib import Path, PurePosixPath
@@ -21,12 +22,15 @@ from modeling_sea.data.text_files import read_text
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import is_url
 
+logger = logging.getLogger(__name__)
+
 _READERS = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_spreadsheet),
     ".parquet": read_parquet,
 }
 _SUFFIXES = (*_READERS, ".csv", ".tsv", ".tab", ".txt", ".token")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _FORMATS = "CSV, TSV, .xlsx, JSON, JSONL or Parquet"
 _TELLING_NAME = re.compile("caption|annotation|^results\\.csv$|^dataset_(coco|flickr)", re.IGNORECASE)
 
@@ -63,34 +67,37 @@ def _read_file(path: Path, options: DataOptions) -> Listing:
 
 
 def _read_folder(folder: Path, options: DataOptions) -> Listing:
-    if (folder / "dataset_dict.json").exists() or (
-        (folder / "state.json").exists() and any(folder.glob("*.arrow"))
-    ):
-        return Listing(read_dataset(load_from_disk(str(folder)), options, str(folder)), folder)
     files = [name for name in walk(folder) if not name.endswith("/")]
+    if "dataset_dict.json" in files or {"state.json", "dataset_info.json"} <= set(files):
+        return Listing(read_dataset(load_from_disk(str(folder)), options, str(folder)), folder)
     sidecars = set(pair_sidecars(files).values()) - {None}
-    tables = [
-        PurePosixPath(name) for name in files if name.lower().endswith(_SUFFIXES) and name not in sidecars
-    ]
-    if metadata := [table for table in tables if table.stem.lower() == "metadata"]:
+    tables = [PurePosixPath(name) for name in files if name not in sidecars and _may_be_table(name)]
+    if metadata := [table for table in tables if table.name.lower() in _METADATA]:
         return _read_imagefolder(folder, metadata, options)
-    telling = [table for table in tables if is_token_file(table.name)] or [
-        table for table in tables if _TELLING_NAME.search(table.name)
-    ]
+    # Those nearest the top, as deeper ones are more likely a run's results than its data.
+    tables = [table for table in tables if len(table.parts) == len(tables[0].parts)]
+    telling = [table for table in tables if is_token_file(table.name)]
+    telling = telling or [table for table in tables if _TELLING_NAME.search(table.name)]
     if sidecars and not telling:
         listing = read_sidecars(folder, files, options)
         _split_by_folder(listing.entries)
         return listing
-    tables = telling or [table for table in tables if table.suffix.lower() != ".txt"]
     if not tables:
         raise SEAError(f"{folder} holds no annotations: no {_FORMATS} file, and no .txt beside an image.")
-    depth = len(tables[0].parts)
-    return _read_tables(folder, [table for table in tables if len(table.parts) == depth], options)
+    return _read_tables(folder, telling or tables, options)
+
+
+def _may_be_table(name: str) -> bool:
+    name = name.rpartition("/")[2].lower()
+    if name.endswith(".txt"):  # most are notes, licences or lists
+        return is_token_file(name) or bool(_TELLING_NAME.search(name))
+    return name.endswith(_SUFFIXES) and not name.startswith("dataset_info")
 
 
 def _read_tables(folder: Path, tables: list[PurePosixPath], options: DataOptions) -> Listing:
     """One file, or several that are named for their splits, or the shards of one Parquet table."""
     if len(tables) == 1:
+        logger.info("Reading %r", str(folder / tables[0]))
         listing = _read_file(folder / tables[0], options)
         return Listing(listing.entries, folder if len(tables[0].parts) > 1 else listing.folder, listing.notes)
     splits = [split_in_name(table.stem) or split_in_name(table.parent.name) for table in tables]

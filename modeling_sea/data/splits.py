@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -19,7 +20,8 @@ _ALIASES = {
 @functools.lru_cache(maxsize=1024)
 def split_name(text: str) -> str:
     """The standard name for `val`, `Train`, `train2014` and the like. Any other name is kept."""
-    return _ALIASES.get(re.sub(r"[ _-]?(20\d\d|set)$", "", text.strip().lower()), text.strip())
+    word = unicodedata.normalize("NFKC", text).strip(" .").lower()
+    return _ALIASES.get(re.sub(r"[ _-]?(20\d\d|set)$", "", word), text.strip())
 
 
 def split_in_name(name: str) -> str | None:

@@ -17,17 +17,21 @@ def cell_text(value: Any, where: str) -> str:
     """A single value as it was typed, without the space around it."""
     if isinstance(value, str):
         return value.strip()
+    if isinstance(value, int):
+        return str(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float) and value.is_integer():  # a spreadsheet holds 42 as 42.0
         return str(int(value))
-    if isinstance(value, int | float | datetime.date | datetime.time | datetime.timedelta):
+    if isinstance(value, float | datetime.date | datetime.time | datetime.timedelta):
         return str(value)
     raise SEAError(f"{where}: expected text, but found a {type(value).__name__}.")
 
 
 def caption_texts(value: Any, where: str) -> list[str]:
     """A caption or a list of them. Each is text, or an object that holds it as Karpathy's files do."""
+    if isinstance(value, str):
+        return [value.strip()]
     if isinstance(value, dict):
         value = _unwrap(value)
     items = value if isinstance(value, list) else [value]

@@ -14,7 +14,7 @@ def read_text(path: Path, encoding: str) -> str:
     except UnicodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else 1
         raise SEAError(f"{path}, line {line} is not {encoding.removesuffix('-sig')}. {_REMEDY}") from None
-    if "\0" in text[:100]:  # UTF-16 with no byte-order mark is valid UTF-8
+    if text.count("\0", 0, 100) > min(len(text), 100) / 10:  # UTF-16 with no byte-order mark is valid UTF-8
         raise SEAError(f"{path} is not {encoding.removesuffix('-sig')} text. {_REMEDY}")
     return text.removeprefix("\ufeff")
 
