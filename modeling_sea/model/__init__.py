@@ -1,0 +1,1 @@
+"""All that a saved model carries as code, so it is flat and uses only `from .sibling import name`."""

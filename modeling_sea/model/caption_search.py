@@ -1,0 +1,134 @@
+"""Beam search as CaMEL does it, and plain sampling, over any `Decoder`."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .decoder_interface import Decoder, DecoderState
+
+_BLOCK = 64
+
+
+class SpecialTokens(NamedTuple):
+    start: int
+    end: int
+    pad: int
+
+
+class Hypotheses(NamedTuple):
+    """Each image's captions, the most probable first."""
+
+    tokens: Tensor  # (images, n, length): no start token, and padding after the end token
+    scores: Tensor  # (images, n): summed log-probability
+
+
+def top_log_probabilities(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The values and indices of `logits.log_softmax(-1).topk(k)`. Overwrites `logits`."""
+    size = logits.shape[-1]
+    whole = size - size % _BLOCK
+    if whole < 4 * k * _BLOCK:
+        values, tokens = logits.topk(k)
+    else:
+        # topk is many times slower than amax, and the k best lie in the k blocks with the best maxima.
+        blocks = logits[..., :whole].unflatten(-1, (-1, _BLOCK)).amax(-1).topk(k).indices
+        members = (blocks[..., None] * _BLOCK + torch.arange(_BLOCK, device=logits.device)).flatten(-2)
+        rest = torch.arange(whole, size, device=logits.device).expand(*members.shape[:-1], -1)
+        candidates = torch.cat([members, rest], dim=-1)
+        values, best = logits.gather(-1, candidates).topk(k)
+        tokens = candidates.gather(-1, best)
+    largest = values[..., :1]
+    return values - largest - logits.sub_(largest).exp_().sum(-1, keepdim=True).log(), tokens
+
+
+@torch.no_grad()
+def beam_search(
+    decoder: Decoder, state: DecoderState, special: SpecialTokens, beams: int, returned: int, max_tokens: int
+) -> Hypotheses:
+    """Rank by summed log-probability. A finished hypothesis stays in the beam with its score."""
+    device, images = state.device, state.images
+    result = Hypotheses(
+        torch.full((images, returned, max_tokens), special.pad, device=device),
+        torch.full((images, returned), -torch.inf, device=device),
+    )
+    active = torch.arange(images, device=device)
+    history = torch.full((images, 1, 1), special.start, device=device)  # one hypothesis to begin with
+    scores = torch.zeros(images, 1, device=device)
+    finished = torch.zeros(images, 1, dtype=torch.bool, device=device)
+
+    for step in range(1, max_tokens + 1):
+        width = scores.shape[1]
+        logits = decoder.next_logits(history[..., -1], state).float()
+        scores, parents, tokens = _extend(logits, scores, finished, beams, special.pad)
+        finished = finished.gather(1, parents) | (tokens == special.end)
+        rows = parents + width * torch.arange(len(active), device=device)[:, None]
+        history = torch.cat([history.flatten(0, 1)[rows], tokens[..., None]], dim=-1)
+        result.tokens[active, : scores.shape[1], :step] = history[:, :returned, 1:]
+        result.scores[active, : scores.shape[1]] = scores[:, :returned]
+
+        if _time_to_look(step, device):
+            # Scores only fall, so nothing can overtake leaders that have finished.
+            unfinished = (~finished[:, :returned].all(1)).nonzero()[:, 0]
+            if not len(unfinished):
+                break
+            if len(unfinished) <= 0.75 * len(active):  # dropping images copies the keys of the rest
+                state.keep_images(unfinished)
+                active, history, scores, finished, rows = (
+                    tensor[unfinished] for tensor in (active, history, scores, finished, rows)
+                )
+        state.reorder_cache(rows.flatten())
+    return _trim(result, special.end)
+
+
+def _extend(
+    logits: Tensor, scores: Tensor, finished: Tensor, beams: int, pad: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The scores, parents and tokens of each image's best continuations."""
+    k = min(beams, logits.shape[-1])
+    log_probabilities, tokens = top_log_probabilities(logits, k)
+    log_probabilities.masked_fill_(finished[..., None], -torch.inf)
+    log_probabilities[..., 0].masked_fill_(finished, 0.0)  # one way on, with padding, at no cost
+    candidates = (scores[..., None] + log_probabilities).flatten(1)
+    scores, chosen = candidates.topk(min(beams, candidates.shape[1]))
+    return scores, chosen // k, tokens.masked_fill(finished[..., None], pad).flatten(1).gather(1, chosen)
+
+
+@torch.no_grad()
+def sample(
+    decoder: Decoder, state: DecoderState, special: SpecialTokens, samples: int, max_tokens: int
+) -> Hypotheses:
+    """Draw from the model's own distribution, with no temperature or cut-off."""
+    tokens = torch.full((state.images, samples), special.start, device=state.device)
+    scores = torch.zeros_like(tokens, dtype=torch.float32)
+    finished = torch.zeros_like(tokens, dtype=torch.bool)
+    steps = []
+    for step in range(1, max_tokens + 1):
+        probabilities = decoder.next_logits(tokens, state).float().softmax(-1)
+        # One random number a row, where `multinomial` draws one for every word of the vocabulary.
+        cumulative = probabilities.cumsum(-1)
+        draws = torch.rand_like(scores)[..., None] * cumulative[..., -1:]
+        drawn = torch.searchsorted(cumulative, draws, right=True).clamp(max=cumulative.shape[-1] - 1)
+        scores += probabilities.gather(-1, drawn)[..., 0].log().masked_fill(finished, 0.0)
+        tokens = drawn[..., 0].masked_fill(finished, special.pad)
+        finished |= tokens == special.end
+        steps.append(tokens)
+        if _time_to_look(step, state.device) and finished.all():
+            break
+    scores, order = scores.sort(descending=True)
+    return _trim(Hypotheses(torch.stack(steps, -1).take_along_dim(order[..., None], 1), scores), special.end)
+
+
+def real_tokens(tokens: Tensor, end: int) -> Tensor:
+    """True up to and including each row's first end token. Padding may be the same token."""
+    ends = tokens == end
+    return ends.cumsum(-1) - ends.long() == 0
+
+
+def _time_to_look(step: int, device: torch.device) -> bool:
+    """Asking an accelerator what has finished stalls it, so it is asked less often."""
+    return device.type == "cpu" or (step >= 10 and step % 2 == 0)
+
+
+def _trim(found: Hypotheses, end: int) -> Hypotheses:
+    longest = int(real_tokens(found.tokens, end).sum(-1).max())
+    return Hypotheses(found.tokens[..., :longest], found.scores)

@@ -1,0 +1,38 @@
+"""How a caption is written before it is learned, and tidied after it is decoded."""
+
+import re
+import unicodedata
+
+CAPTION_STYLES = ("plain", "verbatim")
+
+_CLITIC = re.compile(r" (?=(?:'(?:s|re|ve|m|ll|d)|n't)\b)")
+# CLIP's tokens do not say where the spaces were, so these are taken out again.
+_SPURIOUS_SPACE = re.compile(
+    r"(?<=\d) (?=\d)|(?<=\w) (?=[-/] \w)|(?<=\w [-/]) (?=\w)|(?<=\d [.,:]) (?=\d)| (?=[.,!?;:%)])|(?<=[($]) "
+)
+
+
+def write_in_style(caption: str, style: str) -> str:
+    """`verbatim` only evens out spaces. `plain` is lower case, with punctuation only inside words."""
+    text = " ".join(unicodedata.normalize("NFC", caption).split())
+    if style == "verbatim":
+        return text
+    text = _CLITIC.sub("", text.lower().replace("’", "'"))
+    return " ".join("".join(_plain_character(text, index) for index in range(len(text))).split())
+
+
+def _plain_character(text: str, index: int) -> str:
+    character = text[index]
+    if character.isalnum() or character in " &%" or not unicodedata.category(character).startswith("P"):
+        return character
+    before, after = text[index - 1 : index], text[index + 1 : index + 2]
+    in_word = character in "-'/" and before.isalnum() and after.isalnum()
+    in_number = character in ".,:" and before.isdigit() and after.isdigit()
+    return character if in_word or in_number else " "
+
+
+def tidy(decoded: str, *, guess_spaces: bool) -> str:
+    """One line of text, without the broken characters that stray bytes leave."""
+    kept = (c for c in decoded if c != "\ufffd" and (c.isspace() or unicodedata.category(c) != "Cc"))
+    text = " ".join("".join(kept).split())
+    return _CLITIC.sub("", _SPURIOUS_SPACE.sub("", text)) if guess_spaces else text

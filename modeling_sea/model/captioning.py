@@ -1,0 +1,70 @@
+"""The one way from a model to captions: for validation, the commands and the pipeline alike."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .caption_search import real_tokens
+from .errors import SEAError
+from .processing_sea_caption import SEAProcessor
+
+
+class Caption(NamedTuple):
+    text: str
+    tokens: list[int]  # without the start token; with the end token, unless the length limit came first
+    finished: bool
+    score: float | None = None  # summed log-probability
+
+
+@torch.no_grad()
+def caption_batch(
+    model: Any,
+    processor: SEAProcessor,
+    images: Mapping[str, Tensor],
+    *,
+    prefix: str | None = None,
+    with_scores: bool = False,
+    **generate_options: Any,
+) -> list[list[Caption]]:
+    """Each image's captions, best first. `images` holds `pixel_values` or `image_features`."""
+    inputs = {name: tensor.to(model.device, non_blocking=True) for name, tensor in images.items()}
+    if "pixel_values" in inputs and model.tower is not None:
+        inputs = {"image_features": model.tower(inputs["pixel_values"])}  # once, for search and scores
+    count = len(next(iter(inputs.values())))
+    if prefix:
+        prompt = [model.config.bos_token_id, *processor.tokenize([prefix])[0]]
+        generate_options["decoder_input_ids"] = torch.tensor([prompt] * count, device=model.device)
+    sequences = model.generate(**inputs, **generate_options)
+    if not isinstance(sequences, Tensor):
+        raise SEAError("return_dict_in_generate cannot be used here. Call `model.generate` for its outputs.")
+
+    sequences = sequences.unflatten(0, (count, -1))
+    captions = read_captions(sequences[..., 1:], processor)
+    if not with_scores:
+        return captions
+    scores = _log_probabilities(model, inputs, sequences).tolist()
+    return [
+        [caption._replace(score=score) for caption, score in zip(*each, strict=True)]
+        for each in zip(captions, scores, strict=True)
+    ]
+
+
+def read_captions(tokens: Tensor, processor: SEAProcessor) -> list[list[Caption]]:
+    """Decode (images, captions, length), which has no start tokens."""
+    end = processor.tokenizer.eos_token_id
+
+    def read(row: list[int]) -> Caption:
+        real = row[: row.index(end) + 1] if end in row else row
+        return Caption(processor.decode(real), real, finished=end in row)
+
+    return [[read(row) for row in rows] for rows in tokens.tolist()]
+
+
+def _log_probabilities(model: Any, inputs: Mapping[str, Tensor], sequences: Tensor) -> Tensor:
+    """By a second pass, so that a score means the same whichever search or penalty found the caption."""
+    targets = sequences[..., 1:]
+    logits = model(**inputs, decoder_input_ids=sequences[..., :-1]).logits.float()
+    each = logits.gather(-1, targets[..., None])[..., 0] - logits.logsumexp(-1)
+    return each.masked_fill(~real_tokens(targets, model.config.eos_token_id), 0).sum(-1)

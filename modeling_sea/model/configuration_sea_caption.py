@@ -1,0 +1,160 @@
+"""The sizes and options of a captioner."""
+
+import copy
+from dataclasses import field
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from .errors import SEAError
+from .self_enhancement import GAINS
+
+FORMAT_VERSION = 1
+PLACEMENTS = ("cross", "encoder", "decoder_self")
+DECODER_TYPES = ("meshed", "plain")
+
+_MODEL_CLASS = "modeling_sea_caption.SEAForImageCaptioning"
+_REMOTE_CODE = {
+    "auto_map": {
+        "AutoConfig": "configuration_sea_caption.SEACaptionConfig",
+        "AutoModel": _MODEL_CLASS,
+        "AutoModelForImageTextToText": _MODEL_CLASS,
+    },
+    "custom_pipelines": {
+        "image-to-text": {
+            "impl": "pipeline_sea_caption.SEAImageToTextPipeline",
+            "pt": ["AutoModel"],
+            "type": "image",
+        }
+    },
+}
+_SMALLEST = {
+    "feature_size": 1,
+    "grid_pooling": 1,
+    "vocab_size": 2,
+    "d_model": 1,
+    "encoder_layers": 0,
+    "decoder_layers": 1,
+    "num_attention_heads": 1,
+    "ffn_dim": 1,
+    "memory_slots": 0,
+    "max_position_embeddings": 1,
+}
+
+
+class SEACaptionConfig(PreTrainedConfig):
+    """Configuration of `SEAForImageCaptioning`. The defaults are the paper's sizes.
+
+    Args:
+        vision_tower: `open_clip:MODEL[/TAG]`, `timm:MODEL`, or a Transformers id or folder. With
+            none, the model takes `image_features`.
+        image_size: The side of the square that the tower is fed. By default, the tower's own.
+        grid_pooling: Average each n×n block of the tower's grid into one cell.
+        feature_size: The width of one cell. A tower sets it.
+        tower_architecture: What builds the tower with no download. Filled in from `vision_tower`.
+        tower_source: The revision and hash of the tower's weights on the Hub. Filled in on loading them.
+        store_tower: Whether saved weights include the tower's, or leave them to `tower_source`.
+        memory_slots: Learned keys and values appended in each encoder layer.
+        max_position_embeddings: The most tokens in a caption, the end token included.
+        learn_positions: Whether the position table is trained, or stays as it was drawn.
+        decoder_type: `"meshed"` attends to every encoder layer, `"plain"` to the last.
+        sea_placement: Any of `"cross"`, `"encoder"` and `"decoder_self"`; `[]` is the baseline.
+        sea_suppression: The paper's factor a.
+        sea_gain: `"adaptive"` is the paper's gain; `"constant"` fixes it at (e + 1)·a, as a control.
+    """
+
+    model_type = "sea_caption"
+    keys_to_ignore_at_inference = ["cache"]
+    attribute_map = {"hidden_size": "d_model"}
+
+    vision_tower: str | None = None
+    image_size: int | None = None
+    grid_pooling: int = 1
+    feature_size: int = 3072
+    tower_architecture: dict[str, Any] | None = None
+    tower_source: dict[str, str] | None = None
+    store_tower: bool = True
+
+    vocab_size: int = 49408
+    d_model: int = 512
+    encoder_layers: int = 3
+    decoder_layers: int = 3
+    num_attention_heads: int = 8
+    head_dim: int | None = None
+    ffn_dim: int = 2048
+    memory_slots: int = 40
+    max_position_embeddings: int = 40
+    learn_positions: bool = False
+    dropout: float = 0.1
+    layer_norm_eps: float = 1e-5
+    tie_word_embeddings: bool = False
+    decoder_type: str = "meshed"
+
+    sea_placement: list[str] = field(default_factory=lambda: ["cross"])
+    sea_suppression: float = 1.0
+    sea_gain: str = "adaptive"
+
+    bos_token_id: int = 49406
+    eos_token_id: int = 49407
+    pad_token_id: int = 49407  # CLIP's id 0 is "!"
+    is_encoder_decoder: bool = True
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        # `pipeline` demands trust_remote_code of any config that shows this key, package or not.
+        if not type(self).__module__.startswith("transformers_modules."):
+            kwargs.pop("custom_pipelines", None)
+        if isinstance(self.sea_placement, str):
+            self.sea_placement = [self.sea_placement]
+        self.check()
+        super().__post_init__(**kwargs)
+
+    def check(self) -> None:
+        """Refuse settings that make no sense."""
+        if not isinstance(self.format_version, int) or self.format_version > FORMAT_VERSION:
+            raise SEAError(
+                f"This model has format version {self.format_version}, and this modeling_sea reads up to "
+                f"version {FORMAT_VERSION}. Upgrade modeling_sea."
+            )
+        for name, smallest in _SMALLEST.items():
+            value = getattr(self, name)
+            if not isinstance(value, int) or value < smallest:
+                raise SEAError(f"{name} must be a whole number of at least {smallest}, not {value!r}.")
+        _check_choice("decoder_type", self.decoder_type, DECODER_TYPES)
+        _check_choice("sea_gain", self.sea_gain, tuple(GAINS))
+        for placement in self.sea_placement:
+            _check_choice("sea_placement", placement, PLACEMENTS)
+        if "encoder" in self.sea_placement and not self.encoder_layers:
+            raise SEAError("sea_placement includes 'encoder', but encoder_layers is 0.")
+        if self.head_dim is None and self.d_model % self.num_attention_heads:
+            raise SEAError(
+                f"num_attention_heads ({self.num_attention_heads}) must divide d_model ({self.d_model}), "
+                "unless head_dim is set."
+            )
+        if not 0 <= self.dropout < 1:
+            raise SEAError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+        if not self.sea_suppression > 0:
+            raise SEAError(f"sea_suppression must be above 0, not {self.sea_suppression}.")
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim or self.d_model // self.num_attention_heads
+
+    @property
+    def mesh_levels(self) -> int:
+        """How many of the encoder's outputs, counting from the last, the decoder attends to."""
+        return max(self.encoder_layers, 1) if self.decoder_type == "meshed" else 1
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | copy.deepcopy(_REMOTE_CODE)
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        return super().to_diff_dict() | copy.deepcopy(_REMOTE_CODE)
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise SEAError(f"{name} cannot be {value!r}. Choose from: {', '.join(choices)}.")
+
+
+SEACaptionConfig.register_for_auto_class()

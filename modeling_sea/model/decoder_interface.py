@@ -1,0 +1,92 @@
+"""What the searches and the trainers know of a decoder: start a state, advance it, reorder it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import Cache
+
+from .configuration_sea_caption import SEACaptionConfig
+from .self_enhancement import Attended
+
+
+class DecoderState(Cache):
+    """All that a decoder remembers. What depends on the image alone is held once for all its captions."""
+
+    def __init__(self, per_image: dict[str, Tensor]) -> None:
+        super().__init__(layers=[])
+        self.per_image = per_image  # each (images, ...)
+        self.per_caption: dict[str, Tensor] = {}  # each (images × captions, ...)
+        self.length = 0
+
+    @property
+    def images(self) -> int:
+        return len(next(iter(self.per_image.values())))
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.per_image.values())).device
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        """Continue these captions. Each image must keep the same number, all its own."""
+        self.per_caption = {name: rows.index_select(0, beam_idx) for name, rows in self.per_caption.items()}
+
+    def keep_images(self, images: Tensor) -> None:
+        """Forget the other images, once `reorder_cache` has dropped their captions."""
+        self.per_image = {name: rows.index_select(0, images) for name, rows in self.per_image.items()}
+
+    def get_seq_length(self, layer_idx: int = 0) -> int:
+        return self.length
+
+    @property
+    def is_compileable(self) -> bool:
+        return False
+
+    @property
+    def is_croppable(self) -> bool:
+        return False
+
+
+@dataclass
+class AttentionRecord:
+    """Filled by a decoder on request, with one entry per layer and a row for each caption."""
+
+    words: list[Attended] = field(default_factory=list)  # weights: (rows, heads, length, words so far)
+    image: list[Attended] = field(default_factory=list)  # weights: (rows, levels × heads, length, cells)
+
+
+class Decoder(nn.Module, ABC):
+    def __init__(self, config: SEACaptionConfig) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(config.vocab_size, config.d_model)
+        tied = config.tie_word_embeddings
+        self.head = None if tied else nn.Linear(config.d_model, config.vocab_size, bias=False)
+        # Rows small enough to serve as the head would be drowned by the positions.
+        self.embedding_scale = config.d_model**0.5 if tied else 1.0
+
+    @abstractmethod
+    def start(self, encoded: Tensor) -> DecoderState:
+        """The state before any token, from the encoder's (images, levels, cells, d_model)."""
+
+    @abstractmethod
+    def forward(
+        self,
+        tokens: Tensor,
+        state: DecoderState,
+        real_positions: Tensor | None = None,
+        record: AttentionRecord | None = None,
+    ) -> Tensor:
+        """Advance `state` by `tokens`, (images, captions, length), and return (tokens, d_model).
+
+        Given `real_positions`, indices into the flattened tokens, only those are returned. The
+        others must be padding at the ends of captions.
+        """
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.embedding.weight) if self.head is None else self.head(hidden)
+
+    def next_logits(self, tokens: Tensor, state: DecoderState) -> Tensor:
+        """Advance by one token for each of (images, captions), and return (images, captions, vocabulary)."""
+        return self.logits(self(tokens[..., None], state)).unflatten(0, tokens.shape)

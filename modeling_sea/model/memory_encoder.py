@@ -1,0 +1,50 @@
+"""The encoder: self-attention over an image's cells and some learned memory slots."""
+
+import torch
+from torch import Tensor, nn
+
+from .blocks import Attention, FeedForward
+from .configuration_sea_caption import SEACaptionConfig
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: SEACaptionConfig) -> None:
+        super().__init__()
+        self.attention = Attention(config, "encoder")
+        self.feed_forward = FeedForward(config)
+        width = config.num_attention_heads * config.head_size
+        self.memory_keys = nn.Parameter(torch.empty(config.memory_slots, width))
+        self.memory_values = nn.Parameter(torch.empty(config.memory_slots, width))
+        # Slots are stored small and scaled on use, as in CaMEL, which sets how fast Adam moves them.
+        self.key_scale, self.value_scale = config.head_size**0.5, config.memory_slots**0.5
+
+    def forward(self, cells: Tensor) -> Tensor:
+        attention = self.attention
+        query = attention.query(cells)
+        key = _append(attention.key(cells), self.key_scale * self.memory_keys)
+        value = _append(attention.value(cells), self.value_scale * self.memory_values)
+        attended = attention(*map(attention.split_heads, (query, key, value)))
+        return self.feed_forward(attention.add_and_norm(cells, attention.merge_heads(attended)))
+
+
+def _append(cells: Tensor, slots: Tensor) -> Tensor:
+    return torch.cat([cells, slots.to(cells.dtype).expand(len(cells), -1, -1)], dim=1)
+
+
+class MemoryEncoder(nn.Module):
+    main_input_name = "pixel_values"  # Transformers' `generate` asks any module named `encoder`
+
+    def __init__(self, config: SEACaptionConfig) -> None:
+        super().__init__()
+        self.projection = nn.Linear(config.feature_size, config.d_model)
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
+        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
+        self.levels = config.mesh_levels
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(images, cells, feature_size) -> (images, levels that the decoder reads, cells, d_model)"""
+        outputs = [self.norm(self.dropout(self.projection(features).relu()))]
+        for layer in self.layers:
+            outputs.append(layer(outputs[-1]))
+        return torch.stack(outputs[-self.levels :], dim=1)

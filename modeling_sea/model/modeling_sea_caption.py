@@ -1,0 +1,239 @@
+"""The captioner: a frozen tower, the memory encoder and a decoder."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel
+from transformers import initialization as init
+from transformers.modeling_outputs import BaseModelOutput
+from transformers.utils import ModelOutput
+
+from .configuration_sea_caption import SEACaptionConfig
+from .decoder_interface import AttentionRecord, DecoderState
+from .errors import SEAError
+from .generation_sea_caption import SEAGenerationMixin, default_generation_config
+from .memory_encoder import EncoderLayer, MemoryEncoder
+from .pipeline_sea_caption import SEAImageToTextPipeline  # noqa: F401  # only imported files are saved
+from .processing_sea_caption import IGNORED
+from .transformer_decoder import TransformerDecoder
+from .vision_tower import VisionTower
+
+_HUB_OPTIONS = ("cache_dir", "token", "local_files_only", "force_download")
+
+
+@dataclass
+class SEACaptionOutput(ModelOutput):
+    """
+    Args:
+        loss: Cross-entropy (Eq. 9), the mean over real tokens.
+        logits: The shape of `labels` or `decoder_input_ids`, plus the vocabulary.
+        cache: The state to continue from, if one was passed or `use_cache` is set.
+        decoder_attentions: For each layer, (captions, heads, length, words so far).
+        cross_attentions: For each layer, (captions, levels × heads, length, cells), before the gain.
+        cross_gains: For each layer, SEA's gain as (captions, levels × heads, length); 1 without SEA.
+    """
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    cache: DecoderState | None = None
+    decoder_attentions: tuple[Tensor, ...] | None = None
+    cross_attentions: tuple[Tensor, ...] | None = None
+    cross_gains: tuple[Tensor, ...] | None = None
+
+    @property
+    def past_key_values(self) -> DecoderState | None:
+        return self.cache
+
+
+class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
+    """An image captioner with self-enhanced attention.
+
+    The constructor downloads nothing, so a tower starts with random weights: `from_tower` makes a new
+    captioner on a pretrained one.
+    """
+
+    config_class = SEACaptionConfig
+    main_input_name = "pixel_values"
+    input_modalities = ("image",)
+    _no_split_modules = ["VisionTower", "MemoryEncoder", "TransformerDecoder"]
+    _supports_sdpa = True
+
+    def __init__(self, config: SEACaptionConfig, tower: VisionTower | None = None) -> None:
+        config.check()
+        super().__init__(config)
+        if tower is None and config.vision_tower and config.store_tower:
+            tower = VisionTower.build(config)
+            if torch.get_default_device().type != "meta":  # as it is while `from_pretrained` builds
+                config.tower_source = None
+                warnings.warn(
+                    f"The tower {config.vision_tower} has random weights. For pretrained ones, use "
+                    "SEAForImageCaptioning.from_tower.",
+                    stacklevel=2,
+                )
+        self.tower = tower
+        self.encoder = MemoryEncoder(config)
+        self.decoder = TransformerDecoder(config)
+        self.generation_config = default_generation_config(config)
+        self.post_init()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Linear | nn.Embedding):
+            init.xavier_uniform_(module.weight)
+        elif isinstance(module, nn.LayerNorm):
+            init.ones_(module.weight)
+        elif isinstance(module, TransformerDecoder):
+            init.xavier_uniform_(module.positions)
+        elif isinstance(module, EncoderLayer):
+            init.normal_(module.memory_keys, std=0.01)
+            init.normal_(module.memory_values, std=0.01)
+        if isinstance(module, nn.Linear | nn.LayerNorm) and module.bias is not None:
+            init.zeros_(module.bias)
+
+    def encode(self, pixel_values: Tensor | None = None, image_features: Tensor | None = None) -> Tensor:
+        """The encoder's output, (images, levels, cells, d_model), from pixels or from a tower's features."""
+        if (pixel_values is None) == (image_features is None):
+            raise SEAError("Pass either pixel_values or image_features.")
+        if image_features is None:
+            if self.tower is None:
+                raise SEAError("This model has no vision tower, so it takes image_features and not images.")
+            image_features = self.tower(pixel_values)
+        if image_features.ndim != 3 or image_features.shape[-1] != self.config.feature_size:
+            raise SEAError(
+                f"image_features must be (images, cells, {self.config.feature_size}), "
+                f"not {tuple(image_features.shape)}."
+            )
+        return self.encoder(image_features.to(self.encoder.projection.weight.dtype))
+
+    def forward(
+        self,
+        pixel_values: Tensor | None = None,
+        labels: Tensor | None = None,
+        image_features: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        real_positions: Tensor | None = None,
+        encoder_outputs: BaseModelOutput | None = None,
+        cache: DecoderState | None = None,
+        past_key_values: DecoderState | None = None,
+        use_cache: bool | None = None,
+        output_attentions: bool | None = None,
+        return_dict: bool | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        **kwargs: Any,
+    ) -> SEACaptionOutput | tuple[Any, ...]:
+        """
+        Args:
+            labels: The targets, (images, length) or (images, captions, length): with the end token,
+                without the start token, and -100 for padding. They are shifted here.
+            decoder_input_ids: Shaped likewise, with the start token first. By default, from `labels`.
+            real_positions: Indices into the flattened tokens that leave out the padding at the ends of
+                captions. Only those are computed, and `logits` is (positions, vocabulary).
+            num_items_in_batch: What to divide the summed loss by, if not these labels' real tokens.
+        """
+        if decoder_input_ids is None:
+            if labels is None:
+                raise SEAError("Pass labels or decoder_input_ids. To caption an image, call `generate`.")
+            decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
+        state = cache if cache is not None else past_key_values
+        keep_state = use_cache or state is not None
+        if state is None and encoder_outputs is not None:
+            state = self.decoder.start(encoder_outputs.hidden_states[-1])
+        elif state is None:
+            state = self.decoder.start(self.encode(pixel_values, image_features))
+        if len(decoder_input_ids) % state.images:
+            raise SEAError(f"Got {len(decoder_input_ids)} rows of tokens for {state.images} images.")
+
+        wants_attention = self.config.output_attentions if output_attentions is None else output_attentions
+        record = AttentionRecord() if wants_attention else None
+        tokens = decoder_input_ids.reshape(state.images, -1, decoder_input_ids.shape[-1])
+        logits = self.decoder.logits(self.decoder(tokens, state, real_positions, record))
+        output = SEACaptionOutput(
+            loss=None if labels is None else _loss(logits, labels, real_positions, num_items_in_batch),
+            logits=logits.unflatten(0, decoder_input_ids.shape) if real_positions is None else logits,
+            cache=state if keep_state else None,
+            decoder_attentions=tuple(layer.weights for layer in record.words) if record else None,
+            cross_attentions=tuple(layer.weights for layer in record.image) if record else None,
+            cross_gains=tuple(layer.gain[..., 0] for layer in record.image) if record else None,
+        )
+        return output.to_tuple() if return_dict is False else output
+
+    def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
+        shifted = F.pad(labels[..., :-1], (1, 0), value=self.config.bos_token_id)
+        return shifted.masked_fill(shifted == IGNORED, self.config.pad_token_id)
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.decoder.embedding
+
+    def set_input_embeddings(self, embedding: nn.Embedding) -> None:
+        self.decoder.embedding = embedding
+
+    def get_output_embeddings(self) -> nn.Linear | None:
+        return self.decoder.head
+
+    def set_output_embeddings(self, head: nn.Linear) -> None:
+        self.decoder.head = head
+
+    def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
+        """Change the most tokens in a caption. New positions are random, at the scale of the others."""
+        old = self.decoder.positions.detach()
+        table = old.new_empty(new_num_position_embeddings, old.shape[1]).normal_(std=float(old.std()))
+        table[: len(old)] = old[: len(table)]
+        self.decoder.set_positions(table)
+        self.config.max_position_embeddings = len(table)
+        self.generation_config.max_length = len(table) + 1
+
+    @classmethod
+    def from_tower(cls, vision_tower: str, **kwargs: Any) -> Self:
+        """An untrained captioner on a pretrained tower. Takes the config's and the Hub's options."""
+        hub = {name: kwargs.pop(name) for name in (*_HUB_OPTIONS, "revision") if name in kwargs}
+        config = SEACaptionConfig(vision_tower=vision_tower, **kwargs)
+        return cls(config, VisionTower.load(config, hub))
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Load a captioner, and then its tower from the Hub if it names one that it does not hold."""
+        hub = {name: kwargs[name] for name in _HUB_OPTIONS if kwargs.get(name) is not None}
+        wants_report = kwargs.pop("output_loading_info", False)
+        model, report = super().from_pretrained(
+            pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
+        )
+        if model.tower is not None:
+            if any(key.startswith("tower.") for key in report["missing_keys"]):
+                raise SEAError(f"{pretrained_model_name_or_path} should hold its tower's weights, but does not.")
+            model.tower.freeze()
+            model.tower.restore_buffers()
+        elif model.config.vision_tower:
+            model.tower = VisionTower.load(model.config, hub).to(model.device, model.dtype)
+            model._keys_to_ignore_on_save = model._tower_keys()
+            model._weight_conversions = None  # so that saving looks again, and finds the tower's old names
+        return (model, report) if wants_report else model
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], *args: Any, store_tower: bool | None = None, **kwargs: Any
+    ) -> None:
+        """Save the captioner. With `store_tower=False`, a tower that the Hub holds is only named."""
+        before = self.config.store_tower
+        wanted = before if store_tower is None else store_tower
+        self.config.store_tower = wanted or self.config.tower_source is None
+        self._keys_to_ignore_on_save = set() if self.config.store_tower else self._tower_keys()
+        try:
+            super().save_pretrained(save_directory, *args, **kwargs)
+        finally:
+            self.config.store_tower = before
+
+    def _tower_keys(self) -> set[str]:
+        return {key for key in self.state_dict() if key.startswith("tower.")}
+
+
+def _loss(logits: Tensor, labels: Tensor, real_positions: Tensor | None, items: Tensor | int | None) -> Tensor:
+    targets = labels.flatten() if real_positions is None else labels.flatten()[real_positions]
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    total = F.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
+    return total / ((targets != IGNORED).sum().clamp(min=1) if items is None else items)
+
+
+SEAForImageCaptioning.register_for_auto_class("AutoModel")

@@ -1,0 +1,71 @@
+"""`pipeline("image-to-text")` for SEA captioners."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Pipeline
+
+from .captioning import Caption, caption_batch
+from .errors import SEAError
+
+Params = dict[str, Any]
+
+
+class SEAImageToTextPipeline(Pipeline):
+    """Gives `[{"generated_text": ...}]` for each image.
+
+    It takes a path, URL, PIL image or array; a list of them; or a dataset or other iterable of them
+    (or of rows with an `image` column), for which it yields results as they come. Options are
+    `batch_size`, `prompt` (words to continue), `with_scores`, and those of `generate`, given directly
+    or as `generate_kwargs`.
+    """
+
+    _load_processor = True
+    _load_tokenizer = False
+    _load_image_processor = False
+    _load_feature_extractor = False
+    _load_video_processor = False
+
+    def _sanitize_parameters(
+        self, generate_kwargs: Params | None = None, prompt: str | None = None, **kwargs: Any
+    ) -> tuple[Params, Params, Params]:
+        kwargs.pop("local_files_only", None)  # meant for loading, but `pipeline` passes it on
+        prefix = {} if prompt is None else {"prefix": prompt}
+        return {}, (generate_kwargs or {}) | kwargs | prefix, {}
+
+    def __call__(self, inputs: Any = None, *, images: Any = None, **kwargs: Any) -> Any:
+        inputs = images if inputs is None else inputs
+        if inputs is None:
+            raise SEAError("Pass an image, or a list or dataset of images.")
+        if isinstance(inputs, list | tuple) or getattr(inputs, "ndim", 0) == 4:
+            return super().__call__(list(inputs), **kwargs) if len(inputs) else []
+        is_one = isinstance(inputs, str | bytes | Mapping) or hasattr(inputs, "ndim")
+        if isinstance(inputs, Iterable) and not is_one and not isinstance(inputs, torch.utils.data.Dataset):
+            inputs = (item for item in inputs)  # Transformers streams only generators and torch's datasets
+        return super().__call__(inputs, **kwargs)
+
+    def preprocess(self, image: Any) -> dict[str, Tensor]:
+        # A URL in a dataset's row was not typed by the caller, so it is not fetched.
+        is_row = isinstance(image, Mapping) and "image" in image
+        pixels = self.processor.pixels(image["image"] if is_row else image, allow_url=not is_row)
+        return {"pixels": pixels[None]}  # Transformers batches "pixel_values" only with an image processor
+
+    def _forward(self, model_inputs: dict[str, Tensor], **options: Any) -> dict[str, list[list[Params]]]:
+        # One entry per image, which is how Transformers takes a batch apart.
+        found = caption_batch(self.model, self.processor, {"pixel_values": model_inputs["pixels"]}, **options)
+        return {"results": [[_result(caption) for caption in captions] for captions in found]}
+
+    def postprocess(self, model_outputs: dict[str, Any]) -> list[Params]:
+        results = model_outputs["results"]
+        return results[0] if isinstance(results[0], list) else results  # a batch of one is left whole
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        self.model.save_pretrained(save_directory, **kwargs)
+        self.processor.save_pretrained(save_directory)
+
+
+def _result(caption: Caption) -> Params:
+    return {"generated_text": caption.text} | ({} if caption.score is None else {"score": caption.score})

@@ -1,0 +1,141 @@
+"""Images to pixels, captions to labels, and tokens back to captions."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
+
+from .caption_text import CAPTION_STYLES, tidy, write_in_style
+from .configuration_sea_caption import SEACaptionConfig
+from .errors import SEAError
+from .images import open_image
+from .pixels import RESIZE_MODES, normalise, resize
+
+IGNORED = -100  # the label of padding
+
+_CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+_CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+
+
+class SEAProcessor(ProcessorMixin):
+    """Prepares images and captions for `SEAForImageCaptioning`, and decodes what it generates.
+
+    Args:
+        tokenizer: One with start, end and padding tokens.
+        image_size: The side of the square that images are resized to.
+        resize_mode: `"stretch"` keeps the whole picture, `"crop"` its centre.
+        caption_style: `"plain"` learns captions in lower case without punctuation, `"verbatim"` as typed.
+        max_caption_tokens: Labels are cut to this length, and then have no end token.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        image_size: int = 384,
+        image_mean: Sequence[float] = _CLIP_MEAN,
+        image_std: Sequence[float] = _CLIP_STD,
+        resize_mode: str = "stretch",
+        caption_style: str = "plain",
+        max_caption_tokens: int = 40,
+        **kwargs: Any,
+    ) -> None:
+        if resize_mode not in RESIZE_MODES:
+            raise SEAError(f"resize_mode cannot be {resize_mode!r}. Choose from: {', '.join(RESIZE_MODES)}.")
+        if caption_style not in CAPTION_STYLES:
+            raise SEAError(f"caption_style cannot be {caption_style!r}. Choose from: {', '.join(CAPTION_STYLES)}.")
+        self.image_size, self.resize_mode = image_size, resize_mode
+        self.image_mean, self.image_std = list(image_mean), list(image_std)
+        self.caption_style, self.max_caption_tokens = caption_style, max_caption_tokens
+        super().__init__(tokenizer=tokenizer)
+
+    @classmethod
+    def from_config(cls, config: SEACaptionConfig, tokenizer: PreTrainedTokenizerBase, **kwargs: Any) -> Self:
+        """The processor that suits a model's tower and length limit."""
+        if tower := config.tower_architecture:
+            pixels = {"image_size": tower["image_size"], "image_mean": tower["mean"], "image_std": tower["std"]}
+            kwargs = pixels | kwargs
+        return cls(tokenizer, max_caption_tokens=config.max_position_embeddings, **kwargs)
+
+    @property
+    def model_input_names(self) -> list[str]:
+        return ["pixel_values", "labels"]
+
+    @property
+    def is_lossless(self) -> bool:
+        """Whether the tokens keep case and spacing. CLIP's do not."""
+        return not getattr(self.tokenizer.backend_tokenizer.model, "end_of_word_suffix", None)
+
+    def __call__(
+        self, images: Any = None, text: Any = None, return_tensors: str | None = "pt", padding: bool = True
+    ) -> BatchFeature:
+        """Returns `pixel_values` for `images`, and `labels` for `text`, which are always padded.
+
+        Args:
+            images: One or a list of paths, URLs, PIL images, arrays or encoded bytes.
+            text: A caption, one for each image, or a list of them for each image.
+        """
+        batch = {}
+        if images is not None:
+            several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+            listed = images if several else [images]
+            batch["pixel_values"] = torch.stack([self.pixels(image, allow_url=True) for image in listed])
+        if text is not None:
+            batch["labels"] = self._labels([text] if isinstance(text, str) else list(text))
+        if not batch:
+            raise SEAError("Pass images, text or both.")
+        if len({len(tensor) for tensor in batch.values()}) > 1:
+            raise SEAError(
+                f"Got {len(batch['pixel_values'])} images and text for {len(batch['labels'])}. "
+                "For several captions of an image, pass a list for each image."
+            )
+        if return_tensors == "np":
+            return BatchFeature({name: tensor.numpy() for name, tensor in batch.items()})
+        return BatchFeature(batch)
+
+    def pixels(self, image: Any, *, allow_url: bool = False) -> Tensor:
+        """The one way from a file or picture to (3, image_size, image_size)."""
+        picture = resize(open_image(image, allow_url=allow_url), self.image_size, self.resize_mode)
+        return normalise(picture, self.image_mean, self.image_std)
+
+    def tokenize(self, captions: Sequence[str]) -> list[list[int]]:
+        """Each caption's tokens, however many, without the start and end tokens."""
+        styled = [write_in_style(caption, self.caption_style) for caption in captions]
+        options = {"add_special_tokens": False, "split_special_tokens": True}  # "<end>" in a caption is text
+        return self.tokenizer(styled, **options)["input_ids"] if styled else []
+
+    def targets(self, captions: Sequence[str]) -> list[list[int]]:
+        end = self.tokenizer.eos_token_id
+        return [[*tokens, end][: self.max_caption_tokens] for tokens in self.tokenize(captions)]
+
+    def _labels(self, text: list[Any]) -> Tensor:
+        if all(isinstance(caption, str) for caption in text):
+            return pad_labels([[target] for target in self.targets(text)])[:, 0]
+        return pad_labels([self.targets([each] if isinstance(each, str) else each) for each in text])
+
+    def decode(self, token_ids: Any, skip_special_tokens: bool = True, **kwargs: Any) -> Any:
+        """Clean text from one row of tokens, or a list of texts from several."""
+        ids = token_ids.tolist() if hasattr(token_ids, "tolist") else list(token_ids)
+        if ids and not isinstance(ids[0], int):
+            return self.batch_decode(ids, skip_special_tokens, **kwargs)
+        ids = [token for token in ids if token != IGNORED]
+        if skip_special_tokens and (end := self.tokenizer.eos_token_id) in ids:
+            ids = ids[: ids.index(end)]  # the padding that follows may be an ordinary token
+        text = self.tokenizer.decode(ids, skip_special_tokens=skip_special_tokens, **kwargs)
+        return tidy(text, guess_spaces=not self.is_lossless)
+
+    def batch_decode(self, sequences: Any, skip_special_tokens: bool = True, **kwargs: Any) -> list[Any]:
+        rows = sequences.tolist() if hasattr(sequences, "tolist") else sequences
+        return [self.decode(row, skip_special_tokens, **kwargs) for row in rows]
+
+
+def pad_labels(targets: Sequence[Sequence[Sequence[int]]]) -> Tensor:
+    """Each image's rows of targets, as (images, captions, length)."""
+    captions = max(map(len, targets))
+    length = max(len(row) for rows in targets for row in rows)
+    filled = ([*rows, *[()] * (captions - len(rows))] for rows in targets)
+    return torch.tensor([[[*row, *[IGNORED] * (length - len(row))] for row in rows] for rows in filled])
+
+
+SEAProcessor.register_for_auto_class()

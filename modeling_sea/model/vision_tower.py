@@ -1,0 +1,147 @@
+"""The frozen network that turns pixels into a grid of features."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .configuration_sea_caption import SEACaptionConfig
+from .errors import SEAError
+from .tower_library import HubOptions, TowerLibrary
+from .tower_open_clip import OpenClipLibrary
+from .tower_timm import TimmLibrary
+from .tower_transformers import TransformersLibrary
+
+
+def find_library(name: str) -> TowerLibrary:
+    if name.startswith("open_clip:"):
+        return OpenClipLibrary(name)
+    return TimmLibrary(name) if name.startswith("timm:") else TransformersLibrary(name)
+
+
+class VisionTower(nn.Module):
+    """Gives (images, cells, feature_size): any class tokens first, then the grid, row by row."""
+
+    def __init__(self, config: SEACaptionConfig, network: nn.Module) -> None:
+        super().__init__()
+        assert config.vision_tower and config.tower_architecture
+        self.name, self.architecture = config.vision_tower, config.tower_architecture
+        self.pooling = config.grid_pooling
+        self.run = find_library(self.name).run
+        self.network = network
+        self.freeze()
+
+    @classmethod
+    def build(cls, config: SEACaptionConfig) -> Self:
+        """With random weights and no download. Completes `config`."""
+        library = _describe(config, {"local_files_only": True})
+        assert config.tower_architecture
+        return cls(config, library.build(config.tower_architecture))._measure(config)
+
+    @classmethod
+    def load(cls, config: SEACaptionConfig, hub: HubOptions) -> Self:
+        """With the weights that `config` names. Completes `config`."""
+        expected = config.tower_source
+        hub = hub | {"revision": expected["revision"]} if expected else hub
+        library = _describe(config, hub)
+        assert config.tower_architecture
+        files = library.weight_files(hub)
+        if not files:
+            warnings.warn(f"{library.name} names no tag, so the tower has random weights.", stacklevel=3)
+            return cls.build(config)
+        if not library.is_local:
+            snapshot = next(folder for folder in files[0].parents if folder.parent.name == "snapshots")
+            source = {"revision": snapshot.name, "sha256": _hash_files(files)}
+            if expected and source["sha256"] != expected["sha256"]:
+                raise SEAError(
+                    f"The weights of the tower {library.name} are not those that this model was trained "
+                    f"with. Delete {files[0].resolve()} to download them again."
+                )
+            config.tower_source = source
+        return cls(config, library.load(config.tower_architecture, files))._measure(config)
+
+    def _measure(self, config: SEACaptionConfig) -> Self:
+        """Find the shape of the output by trying, once: libraries do not agree on how to tell."""
+        if "grid" not in self.architecture:
+            side = self.architecture["image_size"]
+            try:
+                with torch.no_grad():
+                    tokens, grid = _split(self.run(self.network, torch.zeros(1, 3, side, side)))
+            except (RuntimeError, ValueError, AssertionError) as error:
+                raise SEAError(f"The tower {self.name} cannot take image_size {side}: {error}") from error
+            self.architecture |= {
+                "class_tokens": tokens.shape[1],
+                "feature_size": grid.shape[1],
+                "grid": list(grid.shape[2:]),
+            }
+        config.image_size = self.architecture["image_size"]
+        config.feature_size = self.architecture["feature_size"]
+        return self
+
+    @property
+    def grid_size(self) -> tuple[int, int]:
+        """Height and width, after pooling."""
+        height, width = self.architecture["grid"]
+        return math.ceil(height / self.pooling), math.ceil(width / self.pooling)
+
+    @property
+    def cells(self) -> int:
+        return self.architecture["class_tokens"] + math.prod(self.grid_size)
+
+    def freeze(self) -> None:
+        self.requires_grad_(False).eval()
+        for module in self.modules():
+            module._is_hf_initialized = True  # type: ignore[assignment]  # or `post_init` draws new weights
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)  # BatchNorm's statistics are frozen too
+
+    def restore_buffers(self) -> None:
+        """Recompute the buffers that are not saved, which `from_pretrained` leaves uninitialised."""
+        saved = self.network.state_dict().keys()
+        if unsaved := {name: buffer for name, buffer in self.network.named_buffers() if name not in saved}:
+            with torch.random.fork_rng(devices=[]):
+                fresh = find_library(self.name).build(self.architecture)
+            for name, buffer in unsaved.items():
+                buffer.copy_(fresh.get_buffer(name))
+
+    @torch.no_grad()
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        weight = next(self.network.parameters())
+        tokens, grid = _split(self.run(self.network, pixel_values.to(weight.dtype)))
+        if self.pooling > 1:
+            grid = F.avg_pool2d(grid, self.pooling, ceil_mode=True)
+        return torch.cat([tokens, grid.flatten(2).transpose(1, 2)], dim=1)
+
+
+def _describe(config: SEACaptionConfig, hub: HubOptions) -> TowerLibrary:
+    assert config.vision_tower
+    library = find_library(config.vision_tower)
+    if config.tower_architecture is None:
+        config.tower_architecture = library.describe(config.image_size, hub)
+    return library
+
+
+def _split(output: Tensor) -> tuple[Tensor, Tensor]:
+    """A network's output as (images, class tokens, channels) and (images, channels, height, width)."""
+    if output.ndim == 4:
+        return output.new_empty(len(output), 0, output.shape[1]), output
+    side = math.isqrt(output.shape[1])
+    extra = output.shape[1] - side**2
+    return output[:, :extra], output[:, extra:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def _hash_files(files: Iterable[Path]) -> str:
+    """Of the files and not of the tensors, which libraries rename and fuse from release to release."""
+    digest = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
+    return digest.hexdigest()
