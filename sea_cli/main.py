@@ -62,6 +62,13 @@ def _log_to_standard_error() -> None:
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
 
 
+def _hide_library_progress() -> None:
+    """Transformers draws a bar for every load and save, however brief. Downloads keep theirs."""
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words[0] if words else None).parse_args(words)
@@ -70,6 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from modeling_sea.model.errors import SEAError
     except KeyboardInterrupt:
         return 130
+    _hide_library_progress()
     try:
         return args.run(args) or 0
     except BrokenPipeError:  # as in `sea caption photos | head`

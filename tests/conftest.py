@@ -21,3 +21,38 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEA_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_tower(tmp_path_factory):
+    from tests.tiny import save_tiny_tower
+
+    return save_tiny_tower(tmp_path_factory.mktemp("tower"))
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A Karpathy file of generated pictures: 41 to train on, 11 to validate and 8 to test."""
+    from modeling_sea.data.shapes import write_shapes
+
+    return write_shapes(tmp_path_factory.mktemp("shapes"), {"train": 41, "val": 11, "test": 8})
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(tiny_tower, shapes):
+    """For `sea train xe`: a model that takes a hundredth of a second a step."""
+    sizes = (
+        "--grid_pooling 1 --d_model 32 --ffn_dim 32 --encoder_layers 1 --decoder_layers 1 --memory_slots 2"
+    )
+    return ["--data", str(shapes), "--vision_tower", str(tiny_tower), *sizes.split(), "--batch_size", "8"]
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory, tiny_flags, private_cache):
+    """The folder of a finished XE run that writes sentences about shapes. Copy it before changing it."""
+    from sea_cli.main import main
+
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    schedule = ["--max_steps", "120", "--eval_steps", "60", "--learning_rate", "1e-2"]
+    assert main(["train", "xe", *tiny_flags, *schedule, "--output_dir", str(folder)]) == 0
+    return folder

@@ -52,13 +52,17 @@ def load_captioner(name: str | os.PathLike[str], **config: Any) -> tuple[SEAForI
     except SEAError as error:
         raise SEAError(f"{location}: {error}") from error
     except SafetensorError as error:
-        raise SEAError(f"The weights in {location} are damaged ({error}). Copy or fetch them again.") from error
+        raise SEAError(
+            f"The weights in {location} are damaged ({error}). Copy or fetch them again."
+        ) from error
     if missing := sorted(report["missing_keys"]):
         raise SEAError(f"{location} lacks {len(missing)} of its weights, such as {missing[0]}.")
     try:
         return model, SEAProcessor.from_pretrained(location)
     except (OSError, ValueError, TypeError) as error:
-        raise SEAError(f"{location} has no usable processor. Save one with `processor.save_pretrained`.") from error
+        raise SEAError(
+            f"{location} has no usable processor. Save one with `processor.save_pretrained`."
+        ) from error
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -70,7 +74,9 @@ def choose_device(name: str | None = None) -> torch.device:
         device = torch.device(name)
     except RuntimeError as error:
         raise SEAError(f"--device {name} is not a device. Try cpu, cuda or cuda:1.") from error
-    present = available and device.type == available.type and (device.index or 0) < torch.accelerator.device_count()
+    present = (
+        available and device.type == available.type and (device.index or 0) < torch.accelerator.device_count()
+    )
     if device.type != "cpu" and not present:
         raise SEAError(f"--device {name} is not available on this machine.")
     return device

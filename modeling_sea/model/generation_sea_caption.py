@@ -99,7 +99,9 @@ class SEAGenerationMixin(GenerationMixin):
 
     def _max_length(self, options: dict[str, Any]) -> int:
         prompt = options["decoder_input_ids"].shape[1] if "decoder_input_ids" in options else 1
-        wanted = prompt + options.pop("max_new_tokens") if "max_new_tokens" in options else options["max_length"]
+        wanted = (
+            prompt + options.pop("max_new_tokens") if "max_new_tokens" in options else options["max_length"]
+        )
         limit = self.config.max_position_embeddings
         if wanted > limit + 1:
             logger.warning_once(f"This model writes at most {limit} tokens, so longer captions stop there.")

@@ -203,7 +203,9 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         )
         if model.tower is not None:
             if any(key.startswith("tower.") for key in report["missing_keys"]):
-                raise SEAError(f"{pretrained_model_name_or_path} should hold its tower's weights, but does not.")
+                raise SEAError(
+                    f"{pretrained_model_name_or_path} should hold its tower's weights, but does not."
+                )
             model.tower.freeze()
             model.tower.restore_buffers()
         elif model.config.vision_tower:
@@ -213,7 +215,11 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         return (model, report) if wants_report else model
 
     def save_pretrained(
-        self, save_directory: str | os.PathLike[str], *args: Any, store_tower: bool | None = None, **kwargs: Any
+        self,
+        save_directory: str | os.PathLike[str],
+        *args: Any,
+        store_tower: bool | None = None,
+        **kwargs: Any,
     ) -> None:
         """Save the captioner. With `store_tower=False`, a tower that the Hub holds is only named."""
         before = self.config.store_tower
@@ -229,7 +235,9 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         return {key for key in self.state_dict() if key.startswith("tower.")}
 
 
-def _loss(logits: Tensor, labels: Tensor, real_positions: Tensor | None, items: Tensor | int | None) -> Tensor:
+def _loss(
+    logits: Tensor, labels: Tensor, real_positions: Tensor | None, items: Tensor | int | None
+) -> Tensor:
     targets = labels.flatten() if real_positions is None else labels.flatten()[real_positions]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     total = F.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")

@@ -44,7 +44,9 @@ class SEAProcessor(ProcessorMixin):
         if resize_mode not in RESIZE_MODES:
             raise SEAError(f"resize_mode cannot be {resize_mode!r}. Choose from: {', '.join(RESIZE_MODES)}.")
         if caption_style not in CAPTION_STYLES:
-            raise SEAError(f"caption_style cannot be {caption_style!r}. Choose from: {', '.join(CAPTION_STYLES)}.")
+            raise SEAError(
+                f"caption_style cannot be {caption_style!r}. Choose from: {', '.join(CAPTION_STYLES)}."
+            )
         self.image_size, self.resize_mode = image_size, resize_mode
         self.image_mean, self.image_std = list(image_mean), list(image_std)
         self.caption_style, self.max_caption_tokens = caption_style, max_caption_tokens
@@ -54,7 +56,11 @@ class SEAProcessor(ProcessorMixin):
     def from_config(cls, config: SEACaptionConfig, tokenizer: PreTrainedTokenizerBase, **kwargs: Any) -> Self:
         """The processor that suits a model's tower and length limit."""
         if tower := config.tower_architecture:
-            pixels = {"image_size": tower["image_size"], "image_mean": tower["mean"], "image_std": tower["std"]}
+            pixels = {
+                "image_size": tower["image_size"],
+                "image_mean": tower["mean"],
+                "image_std": tower["std"],
+            }
             kwargs = pixels | kwargs
         return cls(tokenizer, max_caption_tokens=config.max_position_embeddings, **kwargs)
 

@@ -76,7 +76,9 @@ class OpenClipLibrary(TowerLibrary):
         last = {"indices": 1, "intermediates_only": True, "normalize_intermediates": True}
         if hasattr(network, "attnpool"):
             return network.forward_intermediates(pixel_values, **last)["image_intermediates"][0]
-        found = network.forward_intermediates(pixel_values, output_fmt="NLC", output_extra_tokens=True, **last)
+        found = network.forward_intermediates(
+            pixel_values, output_fmt="NLC", output_extra_tokens=True, **last
+        )
         return torch.cat([found["image_intermediates_prefix"][0], found["image_intermediates"][0]], dim=1)
 
 

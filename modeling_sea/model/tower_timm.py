@@ -31,7 +31,8 @@ class TimmLibrary(TowerLibrary):
             "mean": list(pretrained.mean),
             "std": list(pretrained.std),
             "model": self.model.partition(".")[0],
-            "arguments": {"num_classes": 0} | ({"img_size": image_size} if pretrained.fixed_input_size else {}),
+            "arguments": {"num_classes": 0}
+            | ({"img_size": image_size} if pretrained.fixed_input_size else {}),
         }
 
     def build(self, architecture: Architecture) -> nn.Module:

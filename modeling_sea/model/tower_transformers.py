@@ -39,7 +39,9 @@ class TransformersLibrary(TowerLibrary):
         config = getattr(whole, "vision_config", whole)
         if type(config) not in MODEL_MAPPING or _model_class(config).main_input_name != "pixel_values":
             raise SEAError(f"The tower {self.name!r} is a {whole.model_type}, not a vision model.")
-        pixels = json.loads(self._file(["preprocessor_config.json", "processor_config.json"], hub).read_bytes())
+        pixels = json.loads(
+            self._file(["preprocessor_config.json", "processor_config.json"], hub).read_bytes()
+        )
         pixels = pixels.get("image_processor", pixels)
         normalised = pixels.get("do_normalize", True)
         return {
@@ -63,7 +65,11 @@ class TransformersLibrary(TowerLibrary):
     def load(self, architecture: Architecture, files: list[Path]) -> nn.Module:
         config = _config(architecture)
         network, report = _model_class(config).from_pretrained(
-            files[0].parent, config=config, dtype=torch.float32, output_loading_info=True, **_no_pooler(config)
+            files[0].parent,
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            **_no_pooler(config),
         )
         if missing := sorted(report["missing_keys"]):
             raise SEAError(f"The tower {self.name!r} lacks {len(missing)} weights, such as {missing[0]}.")

@@ -1,0 +1,138 @@
+"""What a model is fed for an image: its pixels, or its tower's features from a disk cache."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from modeling_sea.data.atomic_files import staged
+from modeling_sea.data.prefetch import in_batches, map_ahead
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.fingerprint import fingerprint
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.vision_tower import VisionTower
+
+logger = logging.getLogger(__name__)
+
+_IMAGES_PER_SHARD = 128
+_PIXELS_VERSION = 1  # raise it when a change to decoding or resizing alters pixels
+
+
+class ImageInputs(Protocol):
+    def load(self, images: Sequence[str]) -> dict[str, Tensor]:
+        """The model's keyword argument for these image files."""
+
+
+class Pixels:
+    def __init__(self, processor: SEAProcessor) -> None:
+        self.processor = processor
+
+    def load(self, images: Sequence[str]) -> dict[str, Tensor]:
+        return {"pixel_values": torch.stack([self.processor.pixels(image) for image in images])}
+
+
+class FeatureCache:
+    """Float16 features in memory-mapped shards.
+
+    A shard appears whole or not at all and never changes, so filling resumes where it stopped, and
+    any number of processes and runs can share a cache.
+    """
+
+    def __init__(self, root: Path, tower: VisionTower, processor: SEAProcessor) -> None:
+        pixels = processor.image_size, processor.resize_mode, processor.image_mean, processor.image_std
+        identity = [_PIXELS_VERSION, pixels, tower.name, tower.pooling, fingerprint(tower)]
+        self.folder = root / _digest(identity)
+        self.bytes_per_image = 2 * tower.cells * tower.architecture["feature_size"]
+        self._places: dict[str, tuple[Path, str]] = {}  # image file -> its shard and its key there
+
+    def missing(self, images: Sequence[str]) -> list[str]:
+        """Look these images up, and return those that have no features yet."""
+        shards: dict[str, Path] = {}
+        for shard in sorted(self.folder.glob("*.safetensors")):
+            try:
+                with safe_open(shard, "np") as stored:
+                    shards |= dict.fromkeys(stored.keys(), shard)
+            except SafetensorError:
+                logger.warning(f"{shard} is damaged, so its images are computed again.")
+                shard.unlink(missing_ok=True)
+        keys = {image: _file_identity(image) for image in images}
+        self._places |= {image: (shards[key], key) for image, key in keys.items() if key in shards}
+        return [image for image, key in keys.items() if key not in shards]
+
+    def announce(self, count: int) -> None:
+        """Say what space `count` more images will take, and refuse if there is not that much."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        needed, free = count * self.bytes_per_image, shutil.disk_usage(self.folder).free
+        message = f"The features of {count:,} images will take {_size(needed)} in {self.folder}"
+        if needed > free:
+            raise SEAError(
+                f"{message}, which has {_size(free)} free.\n"
+                "Choose another --feature_cache_dir, or train without the cache: --cache_features false."
+            )
+        logger.info(f"{message}. To train without this cache: --cache_features false.")
+
+    def fill(
+        self, images: Sequence[str], tower: VisionTower, processor: SEAProcessor, progress: bool
+    ) -> None:
+        """Compute and store these images' features. Those that cannot be decoded stay missing."""
+
+        def decode(image: str) -> tuple[str, Tensor] | None:
+            try:
+                return _file_identity(image), processor.pixels(image)
+            except SEAError:
+                return None
+
+        device = next(tower.parameters()).device
+        batch_size = 8 if device.type == "cpu" else 64
+        decoded = tqdm(
+            map_ahead(decode, images, 2 * batch_size), "Features", len(images), disable=not progress
+        )
+        for batches in in_batches(
+            in_batches(filter(None, decoded), batch_size), _IMAGES_PER_SHARD // batch_size
+        ):
+            features: dict[str, Tensor] = {}
+            for batch in batches:
+                keys, pixels = zip(*batch, strict=True)
+                grids = tower(torch.stack(pixels).to(device)).to("cpu", torch.float16)
+                if not grids.isfinite().all():
+                    raise SEAError(
+                        f"{tower.name} gives features beyond float16. Pass --cache_features false."
+                    )
+                features |= {key: grid.clone() for key, grid in zip(keys, grids, strict=True)}
+            self.store(features)
+
+    def store(self, features: dict[str, Tensor]) -> None:
+        with staged(self.folder / f"{uuid.uuid4().hex}.safetensors") as partial:
+            save_file(features, partial)
+
+    def load(self, images: Sequence[str]) -> dict[str, Tensor]:
+        grids = []
+        for image in images:
+            shard, key = self._places[image]
+            with safe_open(shard, "np") as stored:  # closed at once, so that memory stays flat
+                grids.append(torch.from_numpy(stored.get_tensor(key)))
+        return {"image_features": torch.stack(grids)}
+
+
+def _file_identity(image: str) -> str:
+    status = os.stat(image)
+    return _digest([os.path.realpath(image), status.st_size, status.st_mtime_ns])
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:24]
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

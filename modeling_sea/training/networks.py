@@ -1,0 +1,105 @@
+"""The student and teacher that a run starts from: new ones, or those of `--model`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from accelerate.utils import broadcast_object_list
+
+from modeling_sea.data.vocabulary import clip_tokenizer, learn_tokenizer
+from modeling_sea.inference.loading import load_captioner
+from modeling_sea.model.caption_text import write_in_style
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.training.run_folder import read_other_network
+from modeling_sea.training.settings import Settings
+from modeling_sea.training.teacher import twin
+
+logger = logging.getLogger(__name__)
+
+MOST_TOKENS = 512  # that the length limit grows to unasked
+
+
+class Networks(NamedTuple):
+    student: SEAForImageCaptioning
+    teacher: SEAForImageCaptioning | None
+    processor: SEAProcessor
+
+
+def starting_networks(settings: Settings, captions: Sequence[str]) -> Networks:
+    student, teacher, processor = _continued(settings) if settings.model else _new(settings, captions)
+    if student.tower is None:
+        raise SEAError(f"{settings.model} has no vision tower, so it cannot learn from images.")
+    if processor.caption_style == "verbatim" and not processor.is_lossless:
+        logger.warning("CLIP's tokenizer keeps neither case nor spacing, so captions will not be as typed.")
+    limit = _length_limit(settings, processor, captions)
+    processor.max_caption_tokens = limit
+    if limit != student.config.max_position_embeddings:
+        known = min(limit, student.config.max_position_embeddings)
+        student.resize_position_embeddings(limit)
+        if teacher is not None:
+            teacher.resize_position_embeddings(limit)
+            teacher.decoder.positions.data[known:] = student.decoder.positions.data[known:]
+    teacher = (teacher or twin(student)) if settings.teacher_decay else None
+    for network in filter(None, (student, teacher)):
+        network.generation_config.num_beams = settings.num_beams
+    return Networks(student, teacher, processor)
+
+
+def _new(settings: Settings, captions: Sequence[str]) -> Networks:
+    sizes = dict(settings.architecture)
+    kind, resize_mode = sizes.pop("tokenizer", "learned"), sizes.pop("resize_mode", "stretch")
+    style, vocab_size = settings.caption_style or "plain", sizes.pop("vocab_size", 10_000)
+    if not sizes.get("vision_tower"):
+        raise SEAError(f"The recipe {settings.recipe} names no tower. Give --vision_tower.")
+    if kind == "clip":
+        tokenizer = clip_tokenizer()
+    elif kind == "learned":
+        learned = learn_tokenizer((write_in_style(caption, style) for caption in captions), vocab_size)
+        (tokenizer,) = broadcast_object_list([learned])  # every process must number the tokens alike
+    else:
+        raise SEAError(f"--tokenizer must be clip or learned, not {kind!r}.")
+    sizes |= {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
+    for name in ("dropout", "max_position_embeddings"):
+        if getattr(settings, name) is not None:
+            sizes[name] = getattr(settings, name)
+    model = SEAForImageCaptioning.from_tower(vocab_size=len(tokenizer), **sizes)
+    processor = SEAProcessor.from_config(
+        model.config, tokenizer, resize_mode=resize_mode, caption_style=style
+    )
+    return Networks(model, None, processor)
+
+
+def _continued(settings: Settings) -> Networks:
+    """SCST continues both networks of a run. Otherwise the one model starts both."""
+    assert settings.model
+    overrides = {} if settings.dropout is None else {"dropout": settings.dropout}
+    model, processor = load_captioner(settings.model, **overrides)
+    processor.caption_style = settings.caption_style or processor.caption_style
+    other = read_other_network(Path(settings.model), model) if settings.stage == "scst" else None
+    if other is None or not settings.teacher_decay:
+        return Networks(model, None, processor)
+    role, weights = other
+    second = twin(model)
+    second.load_state_dict(weights, strict=False)  # all but the tower
+    return Networks(second, model, processor) if role == "student" else Networks(model, second, processor)
+
+
+def _length_limit(settings: Settings, processor: SEAProcessor, captions: Sequence[str]) -> int:
+    """The limit that was asked for, or else the model's own, grown to fit the captions."""
+    limit = settings.max_position_embeddings or processor.max_caption_tokens
+    if settings.stage == "scst":
+        return limit
+    chunks = (captions[start : start + 10_000] for start in range(0, len(captions), 10_000))
+    lengths = [len(tokens) + 1 for chunk in chunks for tokens in processor.tokenize(chunk)]
+    if settings.max_position_embeddings is None and max(lengths) > limit:
+        limit = max(limit, min(max(lengths), MOST_TOKENS))
+        logger.info(f"The length limit grows to {limit} tokens, to fit the captions.")
+    if cut := sum(length > limit for length in lengths):
+        logger.warning(
+            f"{cut:,} of {len(lengths):,} captions are cut to {limit} tokens. "
+            f"To learn them whole, pass --max_position_embeddings {max(lengths)}."
+        )
+    return limit

@@ -1,0 +1,71 @@
+"""Turns a recipe, and the flags that override it, into settings."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
+from modeling_sea.model.errors import SEAError
+from modeling_sea.training.settings import ARCHITECTURE, Settings
+
+_RECIPES = Path(__file__).with_name("recipes")
+_SECTIONS = ("model", "xe", "scst")
+_TYPES = get_type_hints(Settings) | {
+    name: SEACaptionConfig.__annotations__.get(name, str) for name in ARCHITECTURE
+}
+
+
+def resolve_settings(stage: str, flags: Mapping[str, Any]) -> Settings:
+    """`flags` holds only what the user gave. A recipe's `model` section describes a new model."""
+    model = flags.get("model")
+    name = flags.get("recipe") or ("finetune" if model and stage == "xe" else "small")
+    recipe = _read_recipe(name)
+    values = {**({} if model else recipe["model"]), **recipe[stage], **flags, "recipe": name}
+    if (values.pop("needs_model", False) or stage == "scst") and not model:
+        purpose = "SCST" if stage == "scst" else f"The recipe {name}"
+        raise SEAError(
+            f"{purpose} continues a trained model. Give --model: a run's folder, a Hub id or `starter`."
+        )
+    values = {key: _typed(key, value, name) for key, value in values.items()}
+    architecture = {key: values.pop(key) for key in ARCHITECTURE if key in values}
+    if model and architecture:
+        raise SEAError(
+            f"--{next(iter(architecture))} describes a new model, so it cannot be used with --model."
+        )
+    if model:
+        values["model"] = os.path.normpath(model)
+    return Settings(stage=stage, architecture=architecture, **values)
+
+
+def _read_recipe(name: str) -> dict[str, dict[str, Any]]:
+    shipped = {path.stem: path for path in _RECIPES.glob("*.yaml")}
+    path = shipped.get(name, Path(name))
+    if not path.is_file():
+        raise SEAError(f"There is no recipe {name!r}. Give {', '.join(sorted(shipped))} or a YAML file.")
+    try:
+        recipe = yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, RecursionError) as error:
+        raise SEAError(f"The recipe {name} is not valid YAML: {' '.join(str(error).split())}") from error
+    is_sections = isinstance(recipe, dict) and all(isinstance(part, dict | None) for part in recipe.values())
+    if not is_sections or recipe.keys() - set(_SECTIONS):
+        raise SEAError(f"The recipe {name} must hold settings under these headings: {', '.join(_SECTIONS)}.")
+    return {section: recipe.get(section) or {} for section in _SECTIONS}
+
+
+def _typed(key: str, value: Any, recipe: str) -> Any:
+    """YAML reads 5e-6 as text, and `no` as false."""
+    if key not in _TYPES or key in ("stage", "architecture"):
+        close = difflib.get_close_matches(str(key), _TYPES, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise SEAError(f"The recipe {recipe} has the unknown setting {key!r}.{hint}")
+    if key == "mixed_precision" and value is False:
+        return "no"
+    try:
+        return TypeAdapter(_TYPES[key]).validate_python(value)
+    except ValidationError as error:
+        raise SEAError(f"{key} cannot be {value!r}: {error.errors()[0]['msg'].lower()}.") from error

@@ -1,0 +1,24 @@
+# Continues --model on your own photos, with its tower, sizes and vocabulary.
+xe:
+  needs_model: true
+  caption_style: verbatim
+  batch_size: 8
+  num_train_epochs: 20
+  patience: 5
+  learning_rate: 3.0e-4
+  lr_scheduler_type: cosine
+  warmup_steps: 0.1
+  weight_decay: 0.01
+  max_grad_norm: 1.0
+  dropout: 0.1
+  teacher_decay: 0.99
+
+scst:
+  batch_size: 16
+  num_train_epochs: 5
+  patience: 3
+  learning_rate: 2.0e-5
+  max_grad_norm: 1.0
+  dropout: 0.0
+  search: sample
+  teacher_decay: 0.99

@@ -1,0 +1,204 @@
+"""What both stages share: when to validate, save and stop, and what is kept."""
+
+import json
+import logging
+import math
+import signal
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import PartialState
+from accelerate.utils import reduce
+from safetensors.torch import save_file
+from torch import Tensor
+
+from modeling_sea.data.atomic_files import write_json
+from modeling_sea.data.batches import BatchPlan, ReferenceBatches
+from modeling_sea.inference.score_records import ScoreRecord
+from modeling_sea.model.errors import SEAError
+from modeling_sea.training.curves import plot_curves
+from modeling_sea.training.interruption import Interruption
+from modeling_sea.training.networks import Networks
+from modeling_sea.training.optimization import make_optimizer
+from modeling_sea.training.progress import Progress
+from modeling_sea.training.run_folder import RunFolder
+from modeling_sea.training.settings import Settings
+from modeling_sea.training.teacher import MeanTeacher, trained_weights
+from modeling_sea.training.validation import Validation
+
+logger = logging.getLogger(__name__)
+
+TEACHER_FILE, PROGRESS_FILE = "teacher.safetensors", "progress.json"
+_AGREE_EVERY = 10  # steps between looks at what needs the device or the other processes to catch up
+
+
+class Run:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        description: dict[str, Any],
+        networks: Networks,
+        batches: ReferenceBatches,
+        validation: Validation,
+        checkpoint: Path | None,
+    ) -> None:
+        self.settings, self.folder, self.description = settings, folder, description
+        self.batches, self.validation, self.checkpoint = batches, validation, checkpoint
+        self.student, self.processor = networks.student, networks.processor
+        self.teacher = networks.teacher and MeanTeacher(
+            networks.student, networks.teacher, settings.teacher_decay, settings.teacher_warmup
+        )
+        self.networks = {"student": self.student} | (
+            {"teacher": networks.teacher} if networks.teacher else {}
+        )
+        self.processes = processes = PartialState()
+        self.plan = BatchPlan(
+            len(batches),
+            settings.batch_size,
+            settings.gradient_accumulation_steps,
+            processes.num_processes,
+            processes.process_index,
+            settings.seed,
+        )
+        self.total_steps = settings.max_steps or math.ceil(
+            settings.num_train_epochs * self.plan.steps_per_epoch
+        )
+        self.optimizer, self.scheduler = make_optimizer(self.student, settings, self.total_steps)
+        self.progress = (
+            Progress(**json.loads((checkpoint / PROGRESS_FILE).read_bytes())) if checkpoint else Progress()
+        )
+        self.interruption = Interruption()
+        self.stop_signal = 0
+        self._bad_losses = torch.zeros((), device=processes.device)
+
+    @property
+    def finished(self) -> bool:
+        out_of_patience = self.progress.validations_since_best >= self.settings.patience
+        return self.progress.step >= self.total_steps or out_of_patience
+
+    @property
+    def should_stop(self) -> bool:
+        return self.finished or bool(self.stop_signal)
+
+    @property
+    def validation_due(self) -> bool:
+        every = self.settings.eval_steps or self.plan.steps_per_epoch
+        return self.progress.step % every == 0 or self.progress.step == self.total_steps
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return (
+            self.validation_due
+            or self.progress.step % self.settings.save_steps == 0
+            or bool(self.stop_signal)
+        )
+
+    def begin_step(self) -> None:
+        """A step's randomness depends on the seed, the step and the process alone, so none is saved."""
+        entropy = [self.settings.seed, self.progress.step, self.processes.process_index]
+        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+    def watch(self, loss: Tensor) -> None:
+        self._bad_losses += ~loss.detach().isfinite()
+
+    def end_step(self, skipped: bool) -> None:
+        """`skipped` is for the steps that float16's loss scaling throws away."""
+        if self.teacher and not skipped:
+            self.teacher.update(self.progress.step)
+        self.progress.step += 1
+        costs_nothing = self.processes.num_processes == 1 and self.processes.device.type == "cpu"
+        if costs_nothing or self.checkpoint_due or self.progress.step % _AGREE_EVERY == 0:
+            self._agree()
+
+    def _agree(self) -> None:
+        if self.checkpoint_due or self.interruption.signal:  # a finite loss can still have had a NaN gradient
+            self.watch(torch.nn.utils.get_total_norm(trained_weights(self.student).values()))
+        own = torch.stack([self._bad_losses, torch.full_like(self._bad_losses, self.interruption.signal)])
+        bad_losses, signals = reduce(own, "sum").tolist()
+        if bad_losses:
+            last = self.folder.checkpoints.latest()
+            raise SEAError(
+                f"The loss stopped being finite by step {self.progress.step}, so training stopped. "
+                + (f"{last} is intact." if last else "No checkpoint had been saved.")
+                + "\nTry a lower --learning_rate or --max_grad_norm 1, in a new --output_dir."
+            )
+        self.stop_signal = (self.interruption.signal or int(signal.SIGTERM)) if signals else 0
+
+    def log(self, values: dict[str, float]) -> None:
+        step = self.progress.step
+        self.progress.history.append({**values, "step": step, "epoch": step / self.plan.steps_per_epoch})
+
+    def validate(self) -> dict[str, float]:
+        """Score both networks, note whether either is the best so far, and return what to log."""
+        progress, keep = self.progress, self.settings.keep
+        records = {role: self.validation.score(network) for role, network in self.networks.items()}
+        ciders = {role: record.metrics["cider"] for role, record in records.items()}
+        role = max(ciders, key=ciders.__getitem__) if keep == "best" else keep
+        found = {
+            "step": progress.step,
+            "network": role,
+            "cider": ciders[role],
+            "record": asdict(records[role]),
+        }
+
+        is_xe = self.settings.stage == "xe"
+        best = progress.best["cider"] if progress.best else -math.inf
+        if progress.step == 0:
+            progress.start = found
+        # In XE a tie goes to the later weights, since CIDEr can be 0 for a while. SCST must beat its start.
+        improved = (progress.step > 0 and ciders[role] >= best) if is_xe else ciders[role] > best
+        if improved:
+            progress.best, progress.validations_since_best = found, 0
+        elif progress.step:
+            progress.validations_since_best += 1
+
+        scores = ", ".join(f"{name} {cider:.1f}" for name, cider in ciders.items())
+        when = (
+            f"Epoch {progress.step / self.plan.steps_per_epoch:.3g}" if progress.step else "Before training"
+        )
+        logger.info(f"{when}: validation CIDEr {scores}" + (" (best)" if improved and progress.step else ""))
+        values = {"eval_cider": ciders[role]}
+        for name, record in records.items():
+            shown = record.metrics | {"bad_endings": record.bad_endings}
+            values |= {
+                f"eval_{name}_{metric}": shown[metric] for metric in ("cider", "bleu_4", "bad_endings")
+            }
+        self.log(values)
+        return values
+
+    def save(self, write_more: Callable[[Path], None]) -> None:
+        """The checkpoint comes before the best model, which resuming can then write again if need be."""
+        if self.processes.is_main_process:
+            with self.folder.checkpoints.new(self.progress.step, self.settings.save_total_limit) as folder:
+                self.student.save_pretrained(folder, store_tower=False)
+                self.processor.save_pretrained(folder)
+                if self.teacher:
+                    save_file(trained_weights(self.teacher.model), folder / TEACHER_FILE)
+                torch.save(self.optimizer.state_dict(), folder / "optimizer.pt")
+                torch.save(self.scheduler.state_dict(), folder / "scheduler.pt")
+                write_json(folder / PROGRESS_FILE, asdict(self.progress))
+                write_more(folder)
+        self.update_folder()
+
+    def update_folder(self) -> None:
+        """Bring the best model, the run's record and its plot up to this step."""
+        if self.processes.is_main_process:
+            best = self.progress.best
+            if (
+                best
+                and best["step"] == self.progress.step
+                and not self.folder.holds(best["record"]["weights"])
+            ):
+                record = ScoreRecord(**best["record"])
+                self.folder.promote(
+                    self.networks, best["network"], self.processor, record, self.settings.store_tower
+                )
+            self.folder.write(self.description | {"finished": self.finished} | asdict(self.progress))
+            if best and self.validation_due:
+                plot_curves(self.progress.history, self.folder.path / "curves.png")
+        self.processes.wait_for_everyone()

@@ -1,0 +1,145 @@
+"""A run's folder, which is itself the best model so far.
+
+RUN/                     the best model, its processor, and scores.json
+RUN/run.json             the resolved settings, and how far the run has come
+RUN/other_network.safetensors   the student if the best model is the teacher, and the reverse
+RUN/checkpoints/         what resuming needs
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from modeling_sea.data.atomic_files import (
+    is_partial,
+    move_into_place,
+    remove_partial,
+    scratch_beside,
+    write_json,
+)
+from modeling_sea.inference.score_records import SCORES_FILE, ScoreRecord, weights_fingerprint
+from modeling_sea.model.configuration_sea_caption import FORMAT_VERSION
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.training.checkpoints import Checkpoints
+from modeling_sea.training.teacher import trained_weights
+
+logger = logging.getLogger(__name__)
+
+RUN_FILE = "run.json"
+_OTHER_NETWORK = "other_network.safetensors"
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path / "checkpoints")
+
+    def check(self, decisive: dict[str, Any]) -> None:
+        """Refuse a folder that holds anything but this run. `decisive` may be a part of the settings."""
+        if self.path.exists() and not self.path.is_dir():
+            raise SEAError(f"--output_dir {self.path} is a file. Give a folder.")
+        if not (self.path / RUN_FILE).is_file():
+            if any(entry.name != _LOCK and not is_partial(entry) for entry in self.path.glob("*")):
+                raise SEAError(
+                    f"--output_dir {self.path} is not empty, and holds no run. Choose a new folder."
+                )
+            return
+        recorded = self.read()["decisive"]
+        if self.checkpoints.latest() is None:
+            if (self.path / "config.json").exists():
+                raise SEAError(
+                    f"{self.path} holds a model, but no checkpoint to resume from. To train it further, "
+                    "pass it as --model, with a new --output_dir."
+                )
+            return  # it ended before its first checkpoint, so there is nothing to lose
+        for name, value in json.loads(json.dumps(decisive)).items():
+            if recorded.get(name) != value:
+                was = recorded.get(name)
+                change = "other data" if name == "data" else f"{name} {was!r} (now {value!r})"
+                raise SEAError(
+                    f"{self.path} holds another run, with {change}.\n"
+                    "Repeat its command to resume it, or choose a new --output_dir."
+                )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder. The system lets go of it if this process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise SEAError(
+                f"{self.path} is in use by another run. Stop it, or choose a new --output_dir."
+            ) from None
+        try:
+            remove_partial(self.path)
+            remove_partial(self.checkpoints.path)
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> dict[str, Any]:
+        path = self.path / RUN_FILE
+        try:
+            run = json.loads(path.read_bytes())
+            version, _ = run["format_version"], run["decisive"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise SEAError(f"{path} is not the record of a SEA run. Choose a new --output_dir.") from error
+        if version > FORMAT_VERSION:
+            raise SEAError(f"The run in {self.path} has format version {version}. Upgrade modeling_sea.")
+        return run
+
+    def write(self, description: dict[str, Any]) -> None:
+        write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION} | description)
+
+    def holds(self, weights: str) -> bool:
+        """Whether these weights were promoted to the end. Scores added since then must not be lost."""
+        scores = self.path / SCORES_FILE
+        return scores.is_file() and weights in scores.read_text(encoding="utf-8")
+
+    def promote(
+        self,
+        networks: dict[str, SEAForImageCaptioning],
+        best: str,
+        processor: SEAProcessor,
+        record: ScoreRecord,
+        store_tower: bool,
+    ) -> None:
+        """Make `networks[best]` the folder's model. All is written aside first, then renamed into place."""
+        with scratch_beside(self.path / "model.safetensors") as new:
+            networks[best].save_pretrained(new, store_tower=store_tower)
+            processor.save_pretrained(new)
+            write_json(new / SCORES_FILE, [asdict(record)])
+            for role in networks.keys() - {best}:
+                metadata = {"role": role, "beside": record.weights}
+                save_file(trained_weights(networks[role]), new / _OTHER_NETWORK, metadata)
+            # The config is what makes a folder a model, and the scores say that all is in place.
+            last = {"config.json": 1, SCORES_FILE: 2}
+            for file in sorted(new.iterdir(), key=lambda file: last.get(file.name, 0)):
+                move_into_place(file, self.path / file.name)
+
+
+def read_other_network(folder: Path, model: SEAForImageCaptioning) -> tuple[str, dict[str, Tensor]] | None:
+    """The role and weights of the network that was trained with `model`, if its folder has one."""
+    path = folder / _OTHER_NETWORK
+    if not path.is_file():
+        return None
+    with safe_open(path, "pt") as stored:
+        metadata = stored.metadata()
+    if metadata["beside"] != weights_fingerprint(model):
+        logger.warning(f"{path} belongs to other weights, so the model starts both networks.")
+        return None
+    return metadata["role"], load_file(path)

@@ -1,0 +1,110 @@
+"""Runs either stage, from checking the settings to the last checkpoint."""
+
+import logging
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from accelerate import PartialState
+from safetensors.torch import load_file
+from tqdm.contrib.logging import logging_redirect_tqdm
+from transformers import set_seed
+
+from modeling_sea.data.batches import ReferenceBatches
+from modeling_sea.inference.loading import load_captioner, locate_model
+from modeling_sea.inference.score_records import data_name
+from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.training.networks import Networks, starting_networks
+from modeling_sea.training.processes import join_processes
+from modeling_sea.training.progress_bar import StepBar
+from modeling_sea.training.rewards import Reward, load_reward
+from modeling_sea.training.run import TEACHER_FILE, Run
+from modeling_sea.training.run_folder import RunFolder
+from modeling_sea.training.scst import SCSTTrainer
+from modeling_sea.training.settings import Settings
+from modeling_sea.training.teacher import twin
+from modeling_sea.training.trackers import check_trackers
+from modeling_sea.training.training_data import TrainingData, prepare_inputs, read_training_data
+from modeling_sea.training.validation import Validation
+from modeling_sea.training.xe import train_xe
+
+logger = logging.getLogger(__name__)
+
+
+def train(settings: Settings) -> Run:
+    """Start the run that `settings` describe, or continue it."""
+    processes, settings = join_processes(settings)
+    folder = RunFolder(Path(settings.output_dir))
+    decisive = settings.decisive() | {"processes": processes.num_processes}
+    folder.check(decisive)
+    check_trackers(settings)
+    if settings.model and not folder.checkpoints.latest():
+        locate_model(settings.model)
+    data = read_training_data(settings)
+    choose_tokenizer(settings.tokenization, data.validation.captions)
+    is_scst = settings.stage == "scst"
+    reward = load_reward(settings.reward, data.train.captions, settings.tokenization) if is_scst else None
+
+    with folder.claimed() if processes.is_main_process else nullcontext():
+        decisive["data"] = data.digest
+        folder.check(decisive)
+        processes.wait_for_everyone()
+        run = _set_up(settings, folder, data, decisive)
+        run.update_folder()
+        if not run.finished:
+            _fit(run, reward)
+    return run
+
+
+def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive: dict[str, Any]) -> Run:
+    set_seed(settings.seed)
+    checkpoint = folder.checkpoints.latest()
+    for damaged in folder.checkpoints.damaged():
+        logger.warning(f"{damaged} is incomplete, so it is passed over.")
+    if checkpoint:
+        logger.info(f"Resuming from {checkpoint}.")
+        networks = _resumed_networks(checkpoint, settings)
+    else:
+        networks = starting_networks(settings, [caption for row in data.train.captions for caption in row])
+    for network in filter(None, (networks.student, networks.teacher)):
+        network.to(PartialState().device)
+
+    data, inputs = prepare_inputs(data, networks.student.tower, networks.processor, settings)
+    description = {
+        "stage": settings.stage,
+        "data": {"name": data_name(settings.data), "images": len(data.train.images)},
+        "settings": settings.as_dict(),
+        "decisive": decisive,
+    }
+    batches = ReferenceBatches(*data.train, inputs)
+    validation = Validation(*data.validation, inputs, networks.processor, settings)
+    return Run(settings, folder, description, networks, batches, validation, checkpoint)
+
+
+def _resumed_networks(checkpoint: Path, settings: Settings) -> Networks:
+    student, processor = load_captioner(checkpoint)
+    teacher = twin(student) if settings.teacher_decay else None
+    if teacher:
+        teacher.load_state_dict(load_file(checkpoint / TEACHER_FILE), strict=False)  # all but the tower
+    return Networks(student, teacher, processor)
+
+
+def _fit(run: Run, reward: Reward | None) -> None:
+    settings = run.settings
+    trained = sum(weight.numel() for weight in run.student.parameters() if weight.requires_grad)
+    logger.info(
+        f"Training {trained / 1e6:.1f}M parameters on {len(run.batches):,} images, {settings.batch_size} a step, "
+        f"for up to {run.total_steps:,} steps. Processes: {run.processes.num_processes} ({run.processes.device.type})."
+    )
+    if settings.model and run.checkpoint is None:
+        run.validate()
+    hidden = settings.disable_tqdm or not run.processes.is_main_process
+    with (
+        run.interruption.watched(),
+        logging_redirect_tqdm([logging.getLogger("modeling_sea")]),
+        StepBar(settings.stage, run.progress.step, run.total_steps, hidden) as bar,
+    ):
+        if reward is None:
+            train_xe(run, bar)
+        else:
+            SCSTTrainer(run, bar, reward).train()

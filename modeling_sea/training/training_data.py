@@ -1,0 +1,106 @@
+"""The images and captions that a run learns from, checked and with their features cached."""
+
+import hashlib
+import json
+import logging
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from accelerate import PartialState
+
+from modeling_sea.data.annotations import read_annotations
+from modeling_sea.data.cache_folder import cache_folder
+from modeling_sea.data.features import FeatureCache, ImageInputs, Pixels
+from modeling_sea.data.prefetch import map_ahead
+from modeling_sea.inference.loading import fast_precision
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.vision_tower import VisionTower
+from modeling_sea.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+class Split(NamedTuple):
+    images: list[str]
+    captions: list[list[str]]
+
+    def without(self, unreadable: set[str]) -> "Split":
+        kept = [index for index, image in enumerate(self.images) if image not in unreadable]
+        if not kept:
+            raise SEAError("No image of one split can be decoded. `sea inspect` lists them.")
+        return Split([self.images[index] for index in kept], [self.captions[index] for index in kept])
+
+
+class TrainingData(NamedTuple):
+    train: Split
+    validation: Split
+    digest: str  # of names and captions, so that the files may move
+
+
+def read_training_data(settings: Settings) -> TrainingData:
+    names = ["train", "validation"]
+    annotations = read_annotations(settings.data, settings.data_options).usable(names, settings.skip_bad)
+    train, validation = (annotations.split(name).to_dict() for name in names)
+    if len(validation["image"]) == 1:
+        logger.warning("CIDEr is 0 on one validation image, so it cannot choose the best epoch.")
+    content = [[split["image_id"], split["captions"]] for split in (train, validation)]
+    return TrainingData(
+        Split(train["image"], train["captions"]),
+        Split(validation["image"], validation["captions"]),
+        hashlib.sha256(json.dumps(content).encode()).hexdigest(),
+    )
+
+
+def prepare_inputs(
+    data: TrainingData, tower: VisionTower, processor: SEAProcessor, settings: Settings
+) -> tuple[TrainingData, ImageInputs]:
+    """Fill the cache, if it is on, and deal with images whose damage shows only when they are decoded."""
+    images = data.train.images + data.validation.images
+    inputs: ImageInputs = Pixels(processor)
+    suspects = images if settings.skip_bad else []
+    if settings.cache_features:
+        root = Path(settings.feature_cache_dir or cache_folder("features"))
+        inputs = cache = FeatureCache(root, tower, processor)
+        suspects = _fill(cache, images, tower, processor, settings)
+
+    def fault(image: str) -> str | None:
+        try:
+            processor.pixels(image)
+        except SEAError as error:
+            return str(error)
+        return None
+
+    faults = {image: why for image, why in zip(suspects, map_ahead(fault, suspects, 64), strict=True) if why}
+    if faults:
+        first = f"{len(faults):,} of the images cannot be decoded. The first: {next(iter(faults.values()))}"
+        if not settings.skip_bad:
+            raise SEAError(f"{first}\n`sea inspect` lists them, and --skip_bad leaves them out.")
+        logger.warning(f"{first}\n--skip_bad leaves them out.")
+    return TrainingData(
+        data.train.without(set(faults)), data.validation.without(set(faults)), data.digest
+    ), inputs
+
+
+def _fill(
+    cache: FeatureCache, images: list[str], tower: VisionTower, processor: SEAProcessor, settings: Settings
+) -> list[str]:
+    """Returns the images that are still missing."""
+    state = PartialState()
+    missing = cache.missing(images)
+    if missing:
+        cache.announce(len(missing))
+    # All processes share the work. If nodes turn out to have caches of their own, each then completes its own.
+    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", state.num_processes))
+    rounds = {state.num_processes: state.process_index, local_processes: state.local_process_index}
+    for count, index in rounds.items():
+        state.wait_for_everyone()
+        if own := sorted(set(missing).intersection(images[index::count])):
+            with fast_precision(state.device):
+                cache.fill(
+                    own, tower, processor, progress=state.is_main_process and not settings.disable_tqdm
+                )
+        state.wait_for_everyone()
+        missing = cache.missing(missing)
+    return missing

@@ -1,0 +1,131 @@
+"""Cross-entropy training, on Transformers' Trainer."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
+
+from modeling_sea.data.batches import LabelBatches, make_loader
+from modeling_sea.model.processing_sea_caption import IGNORED
+from modeling_sea.training import losses
+from modeling_sea.training.progress_bar import StepBar
+from modeling_sea.training.run import Run
+
+
+class _OneGpuPerProcess(TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        """With more, Trainer would cut a batch's packed positions apart with DataParallel."""
+        return min(super().n_gpu, 1)
+
+
+def _arguments(run: Run) -> TrainingArguments:
+    settings = run.settings
+    shares = run.processes.num_processes * settings.gradient_accumulation_steps
+    passed_on = ("gradient_accumulation_steps", "max_grad_norm", "learning_rate", "logging_steps", "seed")
+    return _OneGpuPerProcess(
+        output_dir=str(run.folder.checkpoints.path),
+        max_steps=run.total_steps,
+        per_device_train_batch_size=settings.batch_size // shares,
+        bf16=settings.mixed_precision == "bf16",
+        fp16=settings.mixed_precision == "fp16",
+        use_cpu=settings.use_cpu,
+        torch_compile=settings.torch_compile,
+        report_to=list(settings.report_to),
+        run_name=settings.run_name or run.folder.path.resolve().name,
+        save_strategy="no",  # the run decides when to validate and save
+        logging_nan_inf_filter=False,  # it would hide a bad loss, and wait for the device at each step
+        accelerator_config={"non_blocking": run.processes.device.type == "cuda"},
+        ddp_timeout=settings.ddp_timeout,
+        ddp_broadcast_buffers=False,
+        ddp_find_unused_parameters=False,
+        **{name: getattr(settings, name) for name in passed_on},
+    )
+
+
+class XETrainer(Trainer):
+    def __init__(self, run: Run, bar: StepBar) -> None:
+        super().__init__(run.student, _arguments(run), optimizers=(run.optimizer, run.scheduler))
+        self.run = run
+        self.model_accepts_loss_kwargs = True  # so that Trainer counts tokens, and does not divide again
+        self.remove_callback(ProgressCallback)  # both print to standard output, which is for results
+        self.remove_callback(PrinterCallback)
+        self.add_callback(_FollowRun(run, bar, self.accelerator))
+
+    def get_train_dataloader(self) -> DataLoader:
+        run, settings = self.run, self.run.settings
+        batches = LabelBatches(run.batches, run.processor, settings.captions_per_image, settings.seed)
+        return make_loader(
+            batches, run.plan, settings.dataloader_num_workers or 0, self.args.device.type == "cuda"
+        )
+
+    def _prepare_inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: tensor.to(self.args.device, non_blocking=True) for name, tensor in inputs.items()}
+
+    def compute_loss(
+        self,
+        model: Any,
+        inputs: dict[str, Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: Any = None,
+    ) -> Tensor:
+        """Eq. 13. `num_items_in_batch` counts the tokens of all processes and accumulation steps."""
+        run, settings = self.run, self.run.settings
+        inputs = dict(inputs)
+        labels = inputs.pop("labels")
+        with self.accelerator.autocast():
+            if "pixel_values" in inputs:  # once, for both networks
+                inputs["image_features"] = self.model.tower(inputs.pop("pixel_values"))
+            logits = model(**inputs).logits
+            loss = losses.cross_entropy(logits, labels, settings.label_smoothing_factor)
+            if run.teacher and settings.distillation_weight:
+                gaps = losses.distillation(logits, run.teacher.logits(**inputs), settings.distill_on)
+                loss = loss + settings.distillation_weight * (gaps * (labels != IGNORED)).sum()
+        run.watch(loss)
+        return loss * self.accelerator.num_processes / num_items_in_batch  # processes' gradients are averaged
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        values = self.run.validate()
+        self.log(dict(values))
+        self.control.should_training_stop = self.run.should_stop
+        return values
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """Trainer's own writes in place, and deletes the last checkpoint before the teacher could be added."""
+
+        def write_trainer_state(folder: Path) -> None:
+            self.state.save_to_json(folder / "trainer_state.json")
+            if self.accelerator.scaler is not None:
+                torch.save(self.accelerator.scaler.state_dict(), folder / "scaler.pt")
+
+        self.run.save(write_trainer_state)
+
+
+class _FollowRun(TrainerCallback):
+    def __init__(self, run: Run, bar: StepBar, accelerator: Any) -> None:
+        self.run, self.bar, self.accelerator = run, bar, accelerator
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.run.plan.epoch = state.global_step // self.run.plan.steps_per_epoch
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.run.begin_step()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.run.end_step(skipped=self.accelerator.optimizer_step_was_skipped)
+        self.bar.step()
+        control.should_evaluate, control.should_save = self.run.validation_due, self.run.checkpoint_due
+        control.should_log |= control.should_evaluate
+        control.should_training_stop = self.run.should_stop
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
+        if "loss" in logs:
+            self.run.log(logs)
+            self.bar.show({"loss": logs["loss"]})
+
+
+def train_xe(run: Run, bar: StepBar) -> None:
+    XETrainer(run, bar).train(resume_from_checkpoint=run.checkpoint and str(run.checkpoint))

@@ -1,0 +1,67 @@
+"""`sea train xe` and `sea train scst`."""
+
+import argparse
+import logging
+from typing import TYPE_CHECKING
+
+from sea_cli.data_flags import data_options
+from sea_cli.terminal import printable
+from sea_cli.train_flags import add_train_flags, given_flags
+
+if TYPE_CHECKING:
+    from modeling_sea.training.run import Run
+
+_STAGES = {
+    "xe": "train with cross-entropy; with no flags, a short demonstration",
+    "scst": "continue a model with self-critical training, which raises CIDEr",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    stages = parser.add_subparsers(dest="stage", required=True)
+    for stage, summary in _STAGES.items():
+        usage = f"sea train {stage} {'--model RUN ' * (stage == 'scst')}--data DATA --output_dir RUN [flags]"
+        add_train_flags(stages.add_parser(stage, help=summary, description=summary, usage=usage), stage)
+
+
+def run(args: argparse.Namespace) -> int:
+    from modeling_sea import SEAError
+    from modeling_sea.training.recipe_files import resolve_settings
+    from modeling_sea.training.train import train
+
+    flags = given_flags(args)
+    if args.stage == "xe" and not flags:
+        from sea_cli.train_demonstration import demonstrate
+
+        return demonstrate()
+    settings = resolve_settings(args.stage, flags | {"data_options": data_options(args)})
+    if not settings.data or not settings.output_dir:
+        raise SEAError("Give both --data, the annotations, and --output_dir, a folder for the run.")
+    finished = train(settings)
+    if not finished.finished:
+        step = finished.progress.step
+        logging.getLogger("modeling_sea").warning(
+            f"Stopped and saved at step {step}. Repeat the command to go on."
+        )
+        return 128 + finished.stop_signal
+    if finished.processes.is_main_process:
+        print(_summary(finished))
+    return 0
+
+
+def _summary(run: "Run") -> str:
+    start, best, folder = run.progress.start, run.progress.best, printable(run.folder.path)
+    assert best
+    if best["step"] == 0:
+        return f"No epoch beat validation CIDEr {best['cider']:.1f}, so {folder} holds the starting model."
+    before = f"{start['cider']:.1f} before training, and " if start else ""
+    epoch = best["step"] / run.plan.steps_per_epoch
+    lines = [
+        f"Validation CIDEr: {before}{best['cider']:.1f} at best (the {best['network']}, at epoch {epoch:.3g}).",
+        f"That model is in {folder}.",
+    ]
+    if start and start["cider"] > best["cider"]:
+        lines.append(
+            "It scores below the model that it started from. Try more images, or a lower --learning_rate."
+        )
+    return "\n".join(lines)

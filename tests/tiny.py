@@ -1,0 +1,49 @@
+"""Models small enough to build in every test."""
+
+import torch
+
+from modeling_sea import SEACaptionConfig, SEAForImageCaptioning
+
+PAD, START, END = 0, 1, 2
+SIZES = {
+    "vocab_size": 30,
+    "d_model": 16,
+    "encoder_layers": 2,
+    "decoder_layers": 2,
+    "num_attention_heads": 2,
+    "ffn_dim": 24,
+    "memory_slots": 3,
+    "max_position_embeddings": 10,
+    "pad_token_id": PAD,
+    "bos_token_id": START,
+    "eos_token_id": END,
+}
+
+
+def tiny_model(seed=0, **config):
+    """Takes features of width 12. Its weights are large, so that captions depend on image and history."""
+    torch.manual_seed(seed)
+    model = SEAForImageCaptioning(SEACaptionConfig(**SIZES | {"feature_size": 12} | config)).eval()
+    with torch.no_grad():
+        model.decoder.embedding.weight.mul_(4)
+        model.decoder.positions.mul_(4)
+        for name, weight in model.named_parameters():
+            if name.endswith("bias"):
+                weight.normal_(std=0.1)
+    return model
+
+
+def features(images=3, seed=0):
+    return torch.randn(images, 5, 12, generator=torch.Generator().manual_seed(seed))
+
+
+def save_tiny_tower(folder):
+    """A Transformers vision model with random weights: a class token and 4×4 cells of 32, from 32 pixels."""
+    from transformers import ViTConfig, ViTModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ViTModel(ViTConfig(image_size=32, patch_size=8, **sizes)).save_pretrained(folder)
+    pixels = '{"size": 32, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
+    (folder / "preprocessor_config.json").write_text(pixels)
+    return folder
