@@ -9,7 +9,7 @@ from transformers import GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import logging
 
-from .caption_search import SpecialTokens, beam_search
+from .caption_search import SpecialTokens, beam_search, real_tokens
 from .configuration_sea_caption import SEACaptionConfig
 from .errors import SEAError
 
@@ -120,7 +120,12 @@ class SEAGenerationMixin(GenerationMixin):
         # A tensor inside a tuple is not copied for each beam.
         encoder_outputs = BaseModelOutput(hidden_states=(encoded,))
         batch = encoded.new_zeros((len(encoded), 1), dtype=torch.long)  # read for its size and device
-        return super().generate(batch, encoder_outputs=encoder_outputs, **options)
+        output = super().generate(batch, encoder_outputs=encoder_outputs, **options)
+        if options["pad_token_id"] == 0 and isinstance(end := options["eos_token_id"], int):
+            # Transformers' beam search takes 0 for no padding token, and pads with the end token.
+            sequences = output if isinstance(output, Tensor) else output.sequences
+            sequences[:, 1:].masked_fill_(~real_tokens(sequences[:, 1:], end), 0)
+        return output
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> dict[str, Any]:
         state = kwargs.get(_CACHE_NAME)

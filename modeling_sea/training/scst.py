@@ -25,7 +25,7 @@ class SCSTTrainer:
         self.accelerator = Accelerator(
             cpu=self.settings.use_cpu,
             mixed_precision=self.settings.mixed_precision,
-            log_with=list(self.settings.report_to),
+            log_with=list(self.settings.report_to) or None,
             project_dir=run.folder.path / "logs",
             kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
             **({"dynamo_backend": "inductor"} if self.settings.torch_compile else {}),

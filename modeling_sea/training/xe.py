@@ -90,6 +90,7 @@ class XETrainer(Trainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         values = self.run.validate()
         self.log(dict(values))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, values)
         self.control.should_training_stop = self.run.should_stop
         return values
 

@@ -1,0 +1,108 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from modeling_sea.data.batches import BatchPlan
+from tests.training.runs import command, first_moment, record, relative_gap, train
+
+EXACT = "--dropout 0 --max_grad_norm 0 --per_device_eval_batch_size 4"  # 11 validation images: 4 + 4 + 3
+STAGE = {"xe": "", "scst": "--search beam"}
+CASES = {
+    "step": "--max_steps 1 --gradient_accumulation_steps 2",
+    # The sixth step has one image, so three of its four shares are empty.
+    "epoch": "--max_steps 6 --gradient_accumulation_steps 2 --learning_rate 1e-9 --adam_beta1 0",
+}
+SCRIPT = """
+import json, sys
+from sea_cli.main import main
+for words in json.loads(sys.argv[1]):
+    assert main(words) == 0
+"""
+
+
+@pytest.fixture(scope="module")
+def two_processes(tmp_path_factory, stage_flags):
+    folder = tmp_path_factory.mktemp("two")
+    commands = [
+        command(stage, folder / f"{stage}-{case}", flags, f"{EXACT} {STAGE[stage]} {extra} --use_cpu")
+        for stage, flags in stage_flags.items()
+        for case, extra in CASES.items()
+    ]
+    (folder / "script.py").write_text(SCRIPT)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = f"--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port}".split()
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "accelerate.commands.launch",
+            *launch,
+            folder / "script.py",
+            json.dumps(commands),
+        ],
+        env=os.environ
+        | {"GLOO_SOCKET_IFNAME": "lo", "SEA_CACHE": str(folder / "cache"), "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return folder
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_processes_compute_the_gradient_of_one(
+    stage, flags, case, two_processes, tmp_path, record_property
+):
+    shared = two_processes / f"{stage}-{case}"
+    assert record(shared)["decisive"]["processes"] == 2
+    alone = f"{EXACT} {STAGE[stage]} {CASES[case]} --gradient_accumulation_steps 1 --use_cpu"
+    assert train(stage, tmp_path, flags, alone) == 0
+    gap = relative_gap(first_moment(shared), first_moment(tmp_path))
+    record_property("relative_gap", gap)
+    assert gap < 1e-5
+
+
+def test_the_same_weights_get_the_same_validation_score(two_processes, stage_flags, tmp_path):
+    assert train("scst", tmp_path, stage_flags["scst"], f"{EXACT} --max_steps 1 --use_cpu") == 0
+    alone, shared = (record(folder)["start"]["record"] for folder in (tmp_path, two_processes / "scst-step"))
+    assert shared == alone
+    assert alone["images"] == 11 and alone["metrics"]["cider"] > 0
+
+
+def test_each_images_features_are_computed_once(two_processes):
+    from safetensors import safe_open
+
+    shards = [safe_open(path, "np").keys() for path in two_processes.glob("cache/features/*/*.safetensors")]
+    assert [len(keys) for keys in shards] == [26, 26] and len({key for keys in shards for key in keys}) == 52
+
+
+@pytest.mark.parametrize(("processes", "accumulation"), [(1, 1), (2, 1), (3, 2)])
+def test_each_step_has_the_same_images_however_it_is_shared(processes, accumulation):
+    plans = [
+        list(BatchPlan(41, 12, accumulation, processes, process, epoch=3)) for process in range(processes)
+    ]
+    steps = [
+        sorted(row for plan in plans for share in plan[start : start + accumulation] for row in share.rows)
+        for start in range(0, len(plans[0]), accumulation)
+    ]
+    assert steps == [sorted(share.rows) for share in BatchPlan(41, 12, epoch=3)]
+    assert sorted(row for step in steps for row in step) == list(range(41))
+    assert steps != [sorted(share.rows) for share in BatchPlan(41, 12, epoch=4)]
+
+
+def test_a_batch_that_does_not_divide_is_rounded_with_a_notice(stage_flags, tmp_path, capsys):
+    assert (
+        train(
+            "xe", tmp_path, stage_flags["xe"], "--batch_size 30 --gradient_accumulation_steps 8 --max_steps 1"
+        )
+        == 0
+    )
+    assert "rounded to 32" in capsys.readouterr().err
+    assert record(tmp_path)["settings"]["batch_size"] == 32

@@ -1,0 +1,164 @@
+import errno
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+
+import pytest
+import torch
+
+from modeling_sea.training import losses
+from modeling_sea.training.run import Run
+from modeling_sea.training.run_folder import RunFolder
+from sea_cli.main import main
+from tests.training.runs import assert_same_run, command, latest, record, train
+
+SCHEDULE = "--max_steps 14 --gradient_accumulation_steps 2 --patience 99"
+
+
+def at_step(monkeypatch, step, action):
+    begin = Run.begin_step
+    monkeypatch.setattr(
+        Run, "begin_step", lambda run: (run.progress.step + 1 == step and action(run), begin(run))
+    )
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, stage_flags):
+    folder = tmp_path_factory.mktemp("unbroken")
+    for stage, flags in stage_flags.items():
+        assert train(stage, folder / stage, flags, SCHEDULE) == 0
+    return folder
+
+
+def test_a_signal_saves_and_the_same_command_continues(stage, flags, unbroken, tmp_path, monkeypatch):
+    for step, number in [(3, signal.SIGTERM), (6, signal.SIGINT), (8, signal.SIGTERM)]:  # 6 ends an epoch
+        with monkeypatch.context() as patch:
+            at_step(patch, step, lambda run, number=number: os.kill(os.getpid(), number))
+            assert train(stage, tmp_path, flags, SCHEDULE) == 128 + number
+        assert latest(tmp_path).name == f"checkpoint-{step}"
+    assert train(stage, tmp_path, flags, f"{SCHEDULE} --dataloader_num_workers 1 --logging_steps 3") == 0
+    assert_same_run(tmp_path, unbroken / stage)
+
+
+def test_sigkill_at_random_moments_changes_nothing(stage, flags, tmp_path):
+    """Every other kill comes during a save. SEA_TEST_KILLS=20 is the long version."""
+    kills, chance = int(os.environ.get("SEA_TEST_KILLS", 4)), random.Random(0)
+    schedule = f"--max_steps {10 * kills} --save_steps 2 --patience 999"
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["modeling_sea.training.train", "matplotlib.figure", "transformers.models.vit.modeling_vit"]
+    )
+
+    def start(folder):
+        process = context.Process(target=main, args=(command(stage, folder, flags, schedule),))
+        process.start()
+        return process
+
+    def wait_for(condition, process):
+        while not condition():
+            assert process.is_alive()
+            time.sleep(0.001)
+
+    folder, killed_while_saving = tmp_path / "killed", 0
+    for kill in range(kills):
+        before, process = latest(folder), start(folder)
+        wait_for(lambda before=before: latest(folder) not in (before, None), process)
+        time.sleep(chance.uniform(0, 0.2))
+        if kill % 2:
+            wait_for(
+                lambda: any(folder.glob("checkpoints/.partial-*")) or any(folder.glob(".partial-*")), process
+            )
+            time.sleep(chance.uniform(0, 0.005))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        killed_while_saving += any(folder.rglob(".partial-*"))
+    for each in (folder, tmp_path / "whole"):
+        process = start(each)
+        process.join()
+        assert process.exitcode == 0
+    assert killed_while_saving and not any(folder.rglob(".partial-*"))
+    assert_same_run(folder, tmp_path / "whole")
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(stage, flags, unbroken, tmp_path, monkeypatch, capsys):
+    def full(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        at_step(patch, 8, lambda run: patch.setattr(torch, "save", full))
+        assert train(stage, tmp_path, flags, SCHEDULE) == 1
+    assert "No space left" in capsys.readouterr().err
+    assert [folder.name for folder in (tmp_path / "checkpoints").iterdir()] == ["checkpoint-6"]
+    assert train(stage, tmp_path, flags, SCHEDULE) == 0
+    assert_same_run(tmp_path, unbroken / stage)
+
+
+def test_a_best_model_that_was_not_written_is_written_on_resuming(
+    stage_flags, unbroken, tmp_path, monkeypatch
+):
+    def die(*args):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "promote", die)
+        assert train("xe", tmp_path, stage_flags["xe"], "--max_steps 2") == 130
+    assert not (tmp_path / "config.json").exists()
+    assert train("xe", tmp_path, stage_flags["xe"], "--max_steps 2") == 0
+    assert (tmp_path / "config.json").exists() and record(tmp_path)["best"]["step"] == 2
+
+
+def test_a_checkpoint_that_was_cut_short_is_passed_over(stage, flags, unbroken, tmp_path, capsys):
+    assert train(stage, tmp_path, flags, f"{SCHEDULE} --save_total_limit 2") == 0
+    os.truncate(tmp_path / "checkpoints/checkpoint-14/optimizer.pt", 100)
+    assert train(stage, tmp_path, flags, SCHEDULE) == 0
+    assert "checkpoint-14 is incomplete" in capsys.readouterr().err
+    assert_same_run(tmp_path, unbroken / stage)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(stage, flags, tmp_path, monkeypatch, capsys):
+    nan = lambda logits, *args: logits.sum(-1) * torch.nan  # noqa: E731
+    at_step(monkeypatch, 8, lambda run: monkeypatch.setattr(losses, "distillation", nan))
+    assert train(stage, tmp_path, flags, SCHEDULE) == 1
+    error = capsys.readouterr().err
+    assert "finite by step 8" in error and "checkpoint-6 is intact" in error
+    assert latest(tmp_path).name == "checkpoint-6"
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("--learning_rate 0.5", "learning_rate"),
+        ("--max_steps 20", "max_steps 14"),
+        ("--split_column none", "other data"),
+    ],
+)
+def test_resuming_under_other_settings_is_refused(stage, flags, unbroken, change, named, capsys):
+    before = (unbroken / stage / "run.json").read_text()
+    assert train(stage, unbroken / stage, flags, f"{SCHEDULE} {change}") == 1
+    assert named in capsys.readouterr().err
+    assert (unbroken / stage / "run.json").read_text() == before
+
+
+def test_a_run_with_a_constant_rate_can_be_made_longer(stage, flags, tmp_path):
+    constant = "--lr_scheduler_type constant --warmup_steps 0"
+    for folder, steps in [("twice", 6), ("twice", 9), ("once", 9)]:
+        assert train(stage, tmp_path / folder, flags, f"{constant} --max_steps {steps}") == 0
+    assert_same_run(tmp_path / "twice", tmp_path / "once")
+
+
+def test_repeating_a_finished_run_changes_nothing(stage, flags, unbroken, tmp_path):
+    shutil.copytree(unbroken / stage, tmp_path / "moved")
+    written = (tmp_path / "moved/model.safetensors").stat().st_mtime_ns
+    assert train(stage, tmp_path / "moved", flags, SCHEDULE) == 0
+    assert (tmp_path / "moved/model.safetensors").stat().st_mtime_ns == written
+    assert_same_run(tmp_path / "moved", unbroken / stage)
+
+
+def test_a_folder_in_use_is_refused(stage, flags, tmp_path, capsys):
+    with RunFolder(tmp_path).claimed():
+        assert train(stage, tmp_path, flags) == 1
+    assert "in use by another run" in capsys.readouterr().err
