@@ -80,7 +80,9 @@ def _names_by_row(
     names: dict[int, str] = {}
     unknown = []
     for name in predictions.captions:
-        found = finder.find(name)
+        # `sea caption` guesses a COCO id from the file's name, and the references may number otherwise.
+        file_name = predictions.file_names.get(name)
+        found = (finder.find(file_name) if file_name else []) or finder.find(name)
         if len(found) > 1:
             raise SEAError(
                 f"{predictions.path}: {name!r} fits {len(found)} images, such as {rows[found[0]]['image']} "

@@ -7,17 +7,16 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from modeling_sea.inference.cells import from_cell
 from modeling_sea.model.errors import SEAError
 
 _IMAGE_KEYS = ("image_id", "image")
 _EXPECTED = 'Each prediction needs "caption", and "image_id" or "image".'
 _CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
-# The apostrophe that keeps a spreadsheet from running a cell as a formula.
-_FORMULA_GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 Records = Iterator[tuple[str, Any]]  # where in the file, and what is there
 
@@ -27,6 +26,7 @@ class Predictions:
     path: Path
     captions: dict[str, str]  # by image id or file name
     failed: frozenset[str] = frozenset()  # images for which the file holds only an error
+    file_names: dict[str, str] = field(default_factory=dict)  # by image id, where the file gives both
 
 
 def write_predictions(path: str | Path, image_ids: Iterable[str], captions: Iterable[str]) -> None:
@@ -56,7 +56,7 @@ def read_predictions(path: str | Path) -> Predictions:
     except UnicodeDecodeError as error:
         raise SEAError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from error
     is_json = text.lstrip().startswith(("[", "{")) or path.suffix.lower() in (".json", ".jsonl")
-    records = _json_records(path, text) if is_json else _table_records(path, text)
+    records = list(_json_records(path, text) if is_json else _table_records(path, text))
     entries = [_entry(f"{path}, {place}", record) for place, record in records]
 
     captioned = Counter(name for name, caption in entries if caption is not None)
@@ -68,7 +68,13 @@ def read_predictions(path: str | Path) -> Predictions:
             f"such as {repeated[0]!r}. Keep one for each image."
         )
     captions = {name: caption for name, caption in entries if caption is not None}
-    return Predictions(path, captions, frozenset(name for name, _ in entries if name not in captions))
+    file_names = {
+        name: record["file_name"]
+        for (name, _), (_, record) in zip(entries, records, strict=True)
+        if isinstance(record.get("file_name"), str)
+    }
+    failed = frozenset(name for name, _ in entries if name not in captions)
+    return Predictions(path, captions, failed, file_names)
 
 
 def _entry(place: str, record: Any) -> tuple[str, str | None]:
@@ -131,10 +137,7 @@ def _table_records(path: Path, text: str) -> Records:
                     f"{path}, {place}: more cells than the header. Quote captions with {separator!r}."
                 )
             if any(cell.strip() for cell in row):
-                yield (
-                    place,
-                    {key: _FORMULA_GUARD.sub("", cell) for key, cell in zip(header, row, strict=False)},
-                )
+                yield place, {key: from_cell(cell) for key, cell in zip(header, row, strict=False)}
     except csv.Error as error:
         raise SEAError(f"{path}, line {skipped + rows.line_num}: {error}. Check the quotes.") from error
 

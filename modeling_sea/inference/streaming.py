@@ -1,0 +1,110 @@
+"""Captions any number of images, a batch at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from modeling_sea.data.prefetch import in_batches, map_ahead
+from modeling_sea.inference.loading import fast_precision
+from modeling_sea.inference.score_records import decoding_settings
+from modeling_sea.model.captioning import Caption, caption_batch
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How captions are searched for. What is None is left to the model's generation config."""
+
+    num_beams: int | None = None
+    max_new_tokens: int | None = None
+    prefix: str | None = None  # words to continue
+    top: int | None = None  # this many captions of each image, with their scores
+
+    def __post_init__(self) -> None:
+        if self.top and self.num_beams and self.top > self.num_beams:
+            raise SEAError(f"--top {self.top} needs as many beams. Raise --num_beams, or leave it out.")
+
+    def settings(self, model: SEAForImageCaptioning) -> dict[str, Any]:
+        """What is in force, whether it was asked for or saved with the model."""
+        return decoding_settings(model, **self._given(model))
+
+    def options(self, model: SEAForImageCaptioning) -> dict[str, Any]:
+        """For `caption_batch`."""
+        options = self._given(model)
+        if options.pop("top", None):
+            options |= {"num_return_sequences": self.top, "with_scores": True}
+        return options
+
+    def _given(self, model: SEAForImageCaptioning) -> dict[str, Any]:
+        given = {name: value for name, value in vars(self).items() if value}
+        if self.top and self.top > (model.generation_config.num_beams or 1):
+            given.setdefault("num_beams", self.top)
+        return given
+
+
+class Result(NamedTuple):
+    image: str
+    captions: list[Caption]  # best first; none if the image could not be read
+    error: str | None = None
+
+
+Decoded = tuple[str, Tensor | str]  # an image's name, and its pixels or why there are none
+
+
+def caption_images(
+    model: SEAForImageCaptioning,
+    processor: SEAProcessor,
+    images: Iterable[str],
+    decoding: Decoding = Decoding(),
+    *,
+    batch_size: int | None = None,
+    allow_urls: bool = False,
+) -> Iterator[Result]:
+    """One result for each path, in order, computed on the model's device as they are asked for."""
+    size = batch_size or (16 if model.device.type == "cpu" else 64)
+    options = decoding.options(model)
+
+    def decode(image: str) -> Decoded:
+        # Shrunk in the thread that decoded it, so only one full-size photo for each thread exists.
+        try:
+            return image, processor.pixels(image, allow_url=allow_urls)
+        except SEAError as error:
+            return image, str(error)
+
+    if _model_fills_the_cores(model.device):
+        batches: Iterator[list[Decoded]] = (
+            list(map_ahead(decode, names, size)) for names in in_batches(images, size)
+        )
+    else:
+        batches = in_batches(map_ahead(decode, images, 2 * size), size)
+    for batch in batches:
+        readable = [pixels for _, pixels in batch if isinstance(pixels, Tensor)]
+        captions = iter(_caption(model, processor, readable, options) if readable else ())
+        for image, pixels in batch:
+            yield Result(image, [], pixels) if isinstance(pixels, str) else Result(image, next(captions))
+
+
+def _model_fills_the_cores(device: torch.device) -> bool:
+    """If so, decoding takes turns with it: OpenMP's threads all wait for any one that lost its core."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return device.type == "cpu" and torch.get_num_threads() >= cores
+
+
+def _caption(
+    model: SEAForImageCaptioning, processor: SEAProcessor, pixels: list[Tensor], options: dict[str, Any]
+) -> list[list[Caption]]:
+    batch = torch.empty(len(pixels), *pixels[0].shape, pin_memory=model.device.type == "cuda")
+    torch.stack(pixels, out=batch)
+    try:
+        with fast_precision(model.device):
+            return caption_batch(model, processor, {"pixel_values": batch}, **options)
+    except torch.OutOfMemoryError as error:
+        raise SEAError(
+            f"{model.device} has too little memory for {len(pixels)} images at once. Lower --batch_size."
+        ) from error

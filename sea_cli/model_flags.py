@@ -1,0 +1,36 @@
+"""The flags that every command which runs a model shares."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from modeling_sea import SEAForImageCaptioning, SEAProcessor
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
+    add = parser.add_argument_group("the model").add_argument
+    add("--model", default="starter", metavar="M", help="a folder, a Hub id, or starter (the default)")
+    add("--device", metavar="NAME", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--num_beams", type=positive, metavar="N", help="1 is greedy (default: the model's, usually 5)")
+    add("--max_new_tokens", type=positive, metavar="N", help="the length limit (default: the model's)")
+    if batches:
+        add("--batch_size", type=positive, metavar="N", help="images at once (default: 16, or 64 on a GPU)")
+
+
+def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProcessor]:
+    from modeling_sea.inference.loading import choose_device, load_captioner
+    from modeling_sea.model.errors import SEAError
+
+    device = choose_device(args.device)
+    model, processor = load_captioner(args.model)
+    if model.tower is None:
+        raise SEAError(f"{args.model} has no vision tower: it takes image features, from Python, not images.")
+    return model.to(device), processor
