@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from datasets import Dataset
 
@@ -67,5 +66,5 @@ class ScoreKeeper:
         except OSError as error:
             logger.warning(f"The scores could not be kept in the model's folder: {error.__cause__ or error}")
 
-    def _weights_stamp(self) -> dict[str, Any]:
+    def _weights_stamp(self) -> dict[str, int]:
         return {file.name: file.stat().st_mtime_ns for file in self._folder.glob("model*.safetensors")}

@@ -104,7 +104,7 @@ def test_a_broken_image_costs_its_own_line_and_is_retried(caption):
 
 
 def test_a_killed_run_is_continued_to_one_line_for_each_file(caption, trained_run):
-    # The child blocks on opening the pipe, so it is killed at a known place, with the lock held.
+    # The child blocks on opening the pipe, so it cannot finish before it is killed.
     os.mkfifo("last.png")
     words = ["photos", "last.png", "--output", "out.jsonl", "--batch_size", "1"]
     for number in range(4):

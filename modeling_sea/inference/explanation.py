@@ -1,0 +1,78 @@
+"""Where the decoder looked for each word of a caption, and SEA's gain there."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+
+from modeling_sea.inference.loading import fast_precision
+from modeling_sea.inference.streaming import Decoding
+from modeling_sea.inference.words import group_tokens
+from modeling_sea.model.captioning import Caption, caption_batch
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.pixels import resize
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+
+_VIEW_SIDE = 448
+
+
+@dataclass(frozen=True)
+class Word:
+    """Means over its tokens, and over the decoder's layers, levels and heads."""
+
+    text: str
+    attention: np.ndarray  # the tower's grid; what it lacks of summing to 1 went to class tokens
+    gain: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    view: Image.Image  # stretched or cropped as for the tower, so that the grid covers it
+    captions: list[Caption]
+    words: list[Word]  # of the first caption
+    gain_range: tuple[float, float] | None  # from attention on one cell to even attention; None without SEA
+
+
+@torch.no_grad()
+def explain(
+    model: SEAForImageCaptioning,
+    processor: SEAProcessor,
+    picture: Image.Image,
+    decoding: Decoding,
+    caption: str | None = None,
+) -> Explanation:
+    """Explain the model's best caption of a picture from `open_image`, or else the one given."""
+    assert model.tower is not None
+    with fast_precision(model.device):
+        images = {"image_features": model.tower(processor.pixels(picture)[None].to(model.device))}
+        if caption is None:
+            [captions] = caption_batch(model, processor, images, **decoding.options(model))
+        else:
+            captions = [_as_caption(caption, processor)]
+        # Labels are shifted inside, so row t is the step that chose token t.
+        labels = torch.tensor([captions[0].tokens], device=model.device)
+        output = model(**images, labels=labels, output_attentions=True)
+
+    attention = torch.cat(output.cross_attentions, dim=1)[0].float().mean(0).cpu()  # (tokens, cells)
+    gains = torch.cat(output.cross_gains, dim=1)[0].float().mean(0).cpu()
+    height, width = model.tower.grid_size
+    grids = attention[:, -height * width :].unflatten(1, (height, width))
+    words = [
+        Word(text, grids[span].mean(0).numpy(), float(gains[span].mean()))
+        for text, span in group_tokens(captions[0].tokens, processor.decode)
+    ]
+    scale = model.config.sea_suppression
+    gain_range = (2 * scale, (math.e + 1) * scale) if "cross" in model.config.sea_placement else None
+    return Explanation(resize(picture, _VIEW_SIDE, processor.resize_mode), captions, words, gain_range)
+
+
+def _as_caption(text: str, processor: SEAProcessor) -> Caption:
+    [tokens] = processor.tokenize([text])
+    if not 0 < len(tokens) <= processor.max_caption_tokens:
+        raise SEAError(
+            f"--caption has {len(tokens)} tokens. Give one of 1 to {processor.max_caption_tokens} tokens."
+        )
+    return Caption(processor.decode(tokens), tokens, finished=False)

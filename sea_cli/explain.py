@@ -1,0 +1,51 @@
+"""`sea explain`: draws where the decoder looked for each word, and SEA's gain there."""
+
+import argparse
+from pathlib import Path
+
+from sea_cli.model_flags import add_model_flags, load_model
+from sea_cli.progress import print_note, print_result
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("image", nargs="?", metavar="IMAGE", help="a file or URL (default: a sample photo)")
+    add("--output", type=_picture, metavar="FILE", help="a .png, .jpg or .webp (default: NAME-attention.png)")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+    text = parser.add_mutually_exclusive_group().add_argument
+    text("--prefix", metavar="TEXT", help="words that the caption starts with")
+    text("--caption", metavar="TEXT", help="explain this caption, not the model's own")
+    add_model_flags(parser, batches=False)
+
+
+def run(args: argparse.Namespace) -> None:
+    from modeling_sea.data.atomic_files import staged
+    from modeling_sea.inference.attention_picture import draw_explanation
+    from modeling_sea.inference.destinations import free_name, prepare
+    from modeling_sea.inference.explanation import explain
+    from modeling_sea.inference.image_files import sample_photo
+    from modeling_sea.inference.streaming import Decoding
+    from modeling_sea.model.images import open_image
+
+    image = sample_photo() if args.image is None else args.image
+    picture = open_image(image, allow_url=True)
+    output = args.output or free_name(Path(), [Path(image).stem, "attention"], ".png")
+    prepare(output, "--output", args.overwrite)
+    decoding = Decoding(args.num_beams, args.max_new_tokens, args.prefix)
+    explanation = explain(*load_model(args), picture, decoding, args.caption)
+
+    drawing = draw_explanation(explanation)
+    with staged(output) as partial:
+        drawing.save(partial, output.suffix[1:].lower().replace("jpg", "jpeg"), quality=90)
+    print_result(image, explanation.captions[0].text)
+    for word in explanation.words:
+        print_result(word.text, f"{word.gain:.3f}")
+    print_note(f"Picture: {output}")
+
+
+def _picture(text: str) -> Path:
+    if Path(text).suffix.lower() not in _SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text} must end in .png, .jpg or .webp")
+    return Path(text)
