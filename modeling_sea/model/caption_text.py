@@ -9,6 +9,7 @@ _CLITIC = re.compile(r" (?=(?:'(?:s|re|ve|m|ll|d)|n't)\b)")
 # CLIP's tokens do not say where the spaces were, so these are taken out again.
 _SPURIOUS_SPACE = re.compile(
     r"(?<=\d) (?=\d)|(?<=\w) (?=[-/] \w)|(?<=\w [-/]) (?=\w)|(?<=\d [.,:]) (?=\d)| (?=[.,!?;:%)])|(?<=[($]) "
+    r"|(?<=n) (?='t\b)"
 )
 
 

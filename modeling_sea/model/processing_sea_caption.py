@@ -1,5 +1,6 @@
 """Images to pixels, captions to labels, and tokens back to captions."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -17,6 +18,10 @@ IGNORED = -100  # the label of padding
 
 _CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 _CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+_LOADING_OPTIONS = {
+    *("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"),
+    *("trust_remote_code", "code_revision", "return_unused_kwargs"),
+}
 
 
 class SEAProcessor(ProcessorMixin):
@@ -62,7 +67,14 @@ class SEAProcessor(ProcessorMixin):
                 "image_std": tower["std"],
             }
             kwargs = pixels | kwargs
-        return cls(tokenizer, max_caption_tokens=config.max_position_embeddings, **kwargs)
+        return cls(tokenizer, **{"max_caption_tokens": config.max_position_embeddings} | kwargs)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        # `pipeline` passes the model's options too, and the tokenizer would save them, paths and all.
+        known = _LOADING_OPTIONS | inspect.signature(cls.__init__).parameters.keys()
+        options = {name: value for name, value in kwargs.items() if name in known}
+        return super().from_pretrained(pretrained_model_name_or_path, *args, **options)
 
     @property
     def model_input_names(self) -> list[str]:
@@ -86,6 +98,8 @@ class SEAProcessor(ProcessorMixin):
         if images is not None:
             several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
             listed = images if several else [images]
+            if not len(listed):
+                raise SEAError("The list of images is empty.")
             batch["pixel_values"] = torch.stack([self.pixels(image, allow_url=True) for image in listed])
         if text is not None:
             batch["labels"] = self._labels([text] if isinstance(text, str) else list(text))
@@ -123,9 +137,9 @@ class SEAProcessor(ProcessorMixin):
     def decode(self, token_ids: Any, skip_special_tokens: bool = True, **kwargs: Any) -> Any:
         """Clean text from one row of tokens, or a list of texts from several."""
         ids = token_ids.tolist() if hasattr(token_ids, "tolist") else list(token_ids)
-        if ids and not isinstance(ids[0], int):
+        if ids and (isinstance(ids[0], Sequence) or getattr(ids[0], "ndim", 0)):
             return self.batch_decode(ids, skip_special_tokens, **kwargs)
-        ids = [token for token in ids if token != IGNORED]
+        ids = [int(token) for token in ids if token != IGNORED]
         if skip_special_tokens and (end := self.tokenizer.eos_token_id) in ids:
             ids = ids[: ids.index(end)]  # the padding that follows may be an ordinary token
         text = self.tokenizer.decode(ids, skip_special_tokens=skip_special_tokens, **kwargs)

@@ -19,6 +19,8 @@ HubOptions = dict[str, Any]  # cache_dir, token, local_files_only, force_downloa
 
 
 class TowerLibrary(ABC):
+    package: str  # as pip knows it
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -48,6 +50,15 @@ class TowerLibrary(ABC):
     def is_local(self) -> bool:
         """Whether the weights are a file that other machines could not fetch."""
 
+    @property
+    @abstractmethod
+    def repository(self) -> str:
+        """Where the Hub holds the weights, unless they are local."""
+
+    def name_without_folders(self) -> str:
+        """For weights that are not from the Hub: a name that says nothing of this machine."""
+        return self.name
+
     def download(self, repository: str, names: Sequence[str], hub: HubOptions) -> Path:
         """The first of these files that the repository holds."""
         for name in names:
@@ -63,12 +74,14 @@ class TowerLibrary(ABC):
             "timm:MODEL, or by a Transformers id or folder."
         )
 
-    def require(self, module: str, package: str) -> ModuleType:
+    def require(self, module: str) -> ModuleType:
         # Through importlib, or remote code would demand every library whichever tower it uses.
         try:
             return importlib.import_module(module)
         except ModuleNotFoundError as error:
-            raise ImportError(f"The tower {self.name!r} needs {package}: pip install {package}") from error
+            if error.name != module:
+                raise
+            raise ImportError(f"The tower {self.name!r} needs {module}: pip install {self.package}") from None
 
     def unknown(self, kind: str, given: str, known: Iterable[str]) -> SEAError:
         close = difflib.get_close_matches(given, list(known), n=3, cutoff=0.3)

@@ -14,14 +14,23 @@ _NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layer
 
 
 class OpenClipLibrary(TowerLibrary):
+    package = "open_clip_torch"
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.model, _, self.tag = name.removeprefix("open_clip:").partition("/")
-        self.open_clip = self.require("open_clip", "open_clip_torch")
+        self.open_clip = self.require("open_clip")
 
     @property
     def is_local(self) -> bool:
         return Path(self.tag).is_file()
+
+    @property
+    def repository(self) -> str:
+        return self._on_hub()[0]
+
+    def name_without_folders(self) -> str:
+        return f"open_clip:{self.model}/{Path(self.tag).name}" if self.tag else self.name
 
     def describe(self, image_size: int | None, hub: HubOptions) -> Architecture:
         if self.model not in self.open_clip.list_models():
@@ -50,6 +59,13 @@ class OpenClipLibrary(TowerLibrary):
             return pretrained
         raise self.unknown("tag or file", self.tag, self.open_clip.list_pretrained_tags_by_model(self.model))
 
+    def _on_hub(self) -> tuple[str, str]:
+        """The repository, and the file if it has an unusual name."""
+        repository, _, file = (self._pretrained().get("hf_hub") or "").rpartition("/")
+        if not repository:
+            raise SEAError(f"The weights of {self.name} are not on the Hub. Give their file as the tag.")
+        return repository, file
+
     def build(self, architecture: Architecture) -> nn.Module:
         sizes = architecture["embed_dim"], architecture["vision_cfg"], _NO_TEXT
         return _without_pooling(self.open_clip.CLIP(*sizes, quick_gelu=architecture["quick_gelu"]).visual)
@@ -57,18 +73,24 @@ class OpenClipLibrary(TowerLibrary):
     def weight_files(self, hub: HubOptions) -> list[Path]:
         if not self.tag or self.is_local:
             return [Path(self.tag)] if self.tag else []
-        repository, _, file = self._pretrained()["hf_hub"].rpartition("/")
+        repository, file = self._on_hub()
         names = [file] if file else ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
         return [self.download(repository, names, hub)]
 
     def load(self, architecture: Architecture, files: list[Path]) -> nn.Module:
-        clip = self.open_clip.create_model(
-            self.model,
-            pretrained=str(files[0]),
-            force_quick_gelu=architecture["quick_gelu"],
-            force_image_size=architecture["vision_cfg"]["image_size"],
-            weights_only=True,
-        )
+        try:
+            clip = self.open_clip.create_model(
+                self.model,
+                pretrained=str(files[0].absolute()),  # a bare name could be taken for a tag
+                force_quick_gelu=architecture["quick_gelu"],
+                force_image_size=architecture["vision_cfg"]["image_size"],
+                weights_only=True,
+            )
+        except Exception as error:  # a wrong file can raise anything, at a length of hundreds of lines
+            raise SEAError(
+                f"{files[0]} is not a state dict of open_clip's {self.model}, as safetensors or a plain "
+                "torch file. Check the model's name and the file."
+            ) from error
         return _without_pooling(clip.visual)
 
     @staticmethod

@@ -10,12 +10,19 @@ from .tower_library import Architecture, HubOptions, TowerLibrary
 
 
 class TimmLibrary(TowerLibrary):
+    package = "timm"
     is_local = False
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.model = name.removeprefix("timm:")
-        self.timm = self.require("timm", "timm")
+        self.timm = self.require("timm")
+
+    @property
+    def repository(self) -> str:
+        if repository := self._pretrained().hf_hub_id:
+            return repository
+        raise SEAError(f"The weights of {self.name} are not on the Hugging Face Hub. Choose another tag.")
 
     def _pretrained(self) -> Any:
         known = self.timm.list_pretrained()
@@ -39,11 +46,8 @@ class TimmLibrary(TowerLibrary):
         return self.timm.create_model(architecture["model"], **architecture["arguments"])
 
     def weight_files(self, hub: HubOptions) -> list[Path]:
-        pretrained = self._pretrained()
-        if not pretrained.hf_hub_id:
-            raise SEAError(f"The weights of {self.name} are not on the Hugging Face Hub. Choose another tag.")
-        names = [pretrained.hf_hub_filename or "model.safetensors", "pytorch_model.bin"]
-        return [self.download(pretrained.hf_hub_id, names, hub)]
+        names = [self._pretrained().hf_hub_filename or "model.safetensors", "pytorch_model.bin"]
+        return [self.download(self.repository, names, hub)]
 
     def load(self, architecture: Architecture, files: list[Path]) -> nn.Module:
         from_file = {"file": str(files[0]), "custom_load": False}

@@ -17,13 +17,22 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.
 
 
 class TransformersLibrary(TowerLibrary):
+    package = "transformers"
+
     @property
     def is_local(self) -> bool:
         return Path(self.name).is_dir()
 
+    @property
+    def repository(self) -> str:
+        return self.name
+
+    def name_without_folders(self) -> str:
+        return Path(self.name).resolve().name
+
     def _file(self, names: Sequence[str], hub: HubOptions) -> Path:
         if not self.is_local:
-            return self.download(self.name, names, hub)
+            return self.download(self.repository, names, hub)
         for name in names:
             if (path := Path(self.name, name)).is_file():
                 return path

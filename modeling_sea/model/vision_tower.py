@@ -55,15 +55,14 @@ class VisionTower(nn.Module):
         if not files:
             warnings.warn(f"{library.name} names no tag, so the tower has random weights.", stacklevel=3)
             return cls.build(config)
-        if not library.is_local:
+        if expected and _hash_files(files) != expected["sha256"]:
+            raise SEAError(
+                f"The weights of the tower {library.name} are not those that this model was trained "
+                f"with. Move {files[0].resolve()} away, to download them again."
+            )
+        if not expected and not library.is_local:
             snapshot = next(folder for folder in files[0].parents if folder.parent.name == "snapshots")
-            source = {"revision": snapshot.name, "sha256": _hash_files(files)}
-            if expected and source["sha256"] != expected["sha256"]:
-                raise SEAError(
-                    f"The weights of the tower {library.name} are not those that this model was trained "
-                    f"with. Delete {files[0].resolve()} to download them again."
-                )
-            config.tower_source = source
+            config.tower_source = {"revision": snapshot.name, "sha256": _hash_files(files)}
         return cls(config, library.load(config.tower_architecture, files))._measure(config)
 
     def _measure(self, config: SEACaptionConfig) -> Self:
