@@ -12,6 +12,7 @@ from transformers import (
     pipelines,
 )
 
+from modeling_sea.hub.card import write_card
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.pipeline_sea_caption import SEAImageToTextPipeline
@@ -34,6 +35,8 @@ def register(default_model: Path) -> None:
     AutoModel.register(SEACaptionConfig, SEAForImageCaptioning, exist_ok=True)
     AutoModelForImageTextToText.register(SEACaptionConfig, SEAForImageCaptioning, exist_ok=True)
     AutoProcessor.register(SEACaptionConfig, SEAProcessor, exist_ok=True)
+    # The model's own files must work alone, as remote code, so they cannot import the full card.
+    SEAForImageCaptioning.write_card = staticmethod(write_card)
 
     tasks = pipelines.PIPELINE_REGISTRY.supported_tasks
     tasks[_STOCK_TASK] = tasks[_STOCK_TASK] | {"impl": _PipelineForModel}

@@ -1,29 +1,35 @@
 """The captioner: a frozen tower, the memory encoder and a decoder."""
 
 import os
+import tempfile
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Self
 
 import torch
+from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
-from transformers.utils import ModelOutput
+from transformers.utils import ModelOutput, cached_file
 
 from .configuration_sea_caption import SEACaptionConfig
 from .decoder_interface import AttentionRecord, DecoderState
 from .errors import SEAError
 from .generation_sea_caption import SEAGenerationMixin, default_generation_config
+from .hub_export import export, find_processor, write_brief_card
+from .hub_upload import Publication, open_repository, upload
 from .memory_encoder import EncoderLayer, MemoryEncoder
 from .pipeline_sea_caption import SEAImageToTextPipeline  # noqa: F401  # only imported files are saved
-from .processing_sea_caption import IGNORED
+from .processing_sea_caption import IGNORED, SEAProcessor
 from .transformer_decoder import TransformerDecoder
 from .vision_tower import VisionTower
 
 _HUB_OPTIONS = ("cache_dir", "token", "local_files_only", "force_download")
+_ORIGIN_OPTIONS = ("cache_dir", "revision", "subfolder")
 
 
 @dataclass
@@ -62,13 +68,15 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
     input_modalities = ("image",)
     _no_split_modules = ["VisionTower", "MemoryEncoder", "TransformerDecoder"]
     _supports_sdpa = True
+    write_card = staticmethod(write_brief_card)  # importing the package puts the full card in its place
 
     def __init__(self, config: SEACaptionConfig, tower: VisionTower | None = None) -> None:
         config.check()
         super().__init__(config)
-        if tower is None and config.vision_tower and config.store_tower:
+        is_loading = torch.get_default_device().type == "meta"  # as it is while `from_pretrained` builds
+        if tower is None and config.vision_tower and (config.store_tower or not is_loading):
             tower = VisionTower.build(config)
-            if torch.get_default_device().type != "meta":  # as it is while `from_pretrained` builds
+            if not is_loading:
                 config.tower_source = None
                 warnings.warn(
                     f"The tower {config.vision_tower} has random weights. For pretrained ones, use "
@@ -79,6 +87,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         self.encoder = MemoryEncoder(config)
         self.decoder = TransformerDecoder(config)
         self.generation_config = default_generation_config(config)
+        self.origin: dict[str, Any] = {}  # with `name_or_path`, where the files were loaded from
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -197,10 +206,12 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         """Load a captioner, and then its tower from the Hub if it names one that it does not hold."""
         hub = {name: kwargs[name] for name in _HUB_OPTIONS if kwargs.get(name) is not None}
+        origin = {name: kwargs[name] for name in _ORIGIN_OPTIONS if kwargs.get(name)}
         wants_report = kwargs.pop("output_loading_info", False)
         model, report = super().from_pretrained(
             pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
         )
+        model.origin = origin
         if model.tower is not None:
             if any(key.startswith("tower.") for key in report["missing_keys"]):
                 raise SEAError(
@@ -219,9 +230,18 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         save_directory: str | os.PathLike[str],
         *args: Any,
         store_tower: bool | None = None,
+        processor: SEAProcessor | None = None,
+        push_to_hub: bool = False,
         **kwargs: Any,
     ) -> None:
-        """Save the captioner. With `store_tower=False`, a tower that the Hub holds is only named."""
+        """Save the captioner, and `processor` if given.
+
+        With `store_tower=False`, a tower that the Hub holds is only named. With `push_to_hub`, that
+        method's options are taken too, and `repo_id` is by default the folder's name.
+        """
+        if os.path.isfile(save_directory):
+            raise SEAError(f"{save_directory} is a file. Give a folder.")
+        pushing = {each.name: kwargs.pop(each.name) for each in fields(Publication) if each.name in kwargs}
         before = self.config.store_tower
         wanted = before if store_tower is None else store_tower
         self.config.store_tower = wanted or self.config.tower_source is None
@@ -230,6 +250,46 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             super().save_pretrained(save_directory, *args, **kwargs)
         finally:
             self.config.store_tower = before
+        if not kwargs.get("is_main_process", True):
+            return
+        if processor is not None:
+            processor.save_pretrained(save_directory)
+        if push_to_hub:
+            self.push_to_hub(
+                processor=processor, **{"repo_id": Path(save_directory).resolve().name} | pushing
+            )
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        processor: SEAProcessor | None = None,
+        max_shard_size: int | str = "50GB",
+        **options: Any,
+    ) -> CommitInfo:
+        """Upload the captioner with its tower, processor, code and card, in one commit.
+
+        Args:
+            processor: By default, the one beside the files that this model was loaded from.
+            options: `license`, `private`, `revision`, `token`, `tags`, `create_pr`, `commit_message`
+                and `commit_description`.
+        """
+        publication = Publication(repo_id, **options)
+        processor = processor or find_processor(self, publication.token)
+        publication = open_repository(publication)
+        with tempfile.TemporaryDirectory(prefix="sea-publish-") as folder:
+            export(self, processor, Path(folder), publication, max_shard_size=max_shard_size)
+            return upload(Path(folder), publication)
+
+    def origin_file(self, name: str, token: str | bool | None = None) -> Path | None:
+        """A file of the folder or repository that this model was loaded from, if there is one."""
+        if not self.name_or_path:
+            return None
+        try:
+            found = cached_file(self.name_or_path, name, token=token, **self.origin)
+        except OSError:
+            return None
+        return Path(found) if found else None
 
     def _tower_keys(self) -> set[str]:
         return {key for key in self.state_dict() if key.startswith("tower.")}

@@ -42,7 +42,7 @@ class SEAImageToTextPipeline(Pipeline):
             raise SEAError("Pass an image, or a list or dataset of images.")
         if isinstance(inputs, list | tuple) or getattr(inputs, "ndim", 0) == 4:
             return super().__call__(list(inputs), **kwargs) if len(inputs) else []
-        is_one = isinstance(inputs, str | bytes | Mapping) or hasattr(inputs, "ndim")
+        is_one = isinstance(inputs, str | bytes | bytearray | memoryview | Mapping) or hasattr(inputs, "ndim")
         if isinstance(inputs, Iterable) and not is_one and not isinstance(inputs, torch.utils.data.Dataset):
             inputs = (item for item in inputs)  # Transformers streams only generators and torch's datasets
         return super().__call__(inputs, **kwargs)
@@ -63,8 +63,10 @@ class SEAImageToTextPipeline(Pipeline):
         return results[0] if isinstance(results[0], list) else results  # a batch of one is left whole
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
-        self.model.save_pretrained(save_directory, **kwargs)
-        self.processor.save_pretrained(save_directory)
+        self.model.save_pretrained(save_directory, processor=self.processor, **kwargs)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
+        return self.model.push_to_hub(repo_id, processor=self.processor, **kwargs)
 
 
 def _result(caption: Caption) -> Params:

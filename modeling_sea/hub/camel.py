@@ -1,0 +1,130 @@
+"""Turns a CaMEL checkpoint (Barraco et al., 2022) into a captioner without SEA."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from modeling_sea.data.vocabulary import CLIP_VOCAB_SIZE, clip_tokenizer
+from modeling_sea.hub.camel_file import not_camel, read_network
+from modeling_sea.hub.new_folder import check_unused, new_folder
+from modeling_sea.hub.provenance import Provenance
+from modeling_sea.inference.score_records import weights_fingerprint
+from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+
+logger = logging.getLogger(__name__)
+
+_HEAD_SIZE = 64  # in every CaMEL model
+_UNUSED = re.compile(r"encoder\.pos_emb\.|.*\.running_")  # off by default, and decoding state
+# Applied in order, to whole parts of a name.
+_RENAMED = {
+    "encoder.fc": "encoder.projection",
+    "decoder.fc": "decoder.head",
+    "word_emb": "embedding",
+    "pos_emb.weight": "positions",
+    "attention.m_k": "m_k",
+    "attention.m_v": "m_v",
+    "mhatt.m_k": "memory_keys",
+    "mhatt.m_v": "memory_values",
+    "attention.fc_q": "query",
+    "attention.fc_k": "key",
+    "attention.fc_v": "value",
+    "attention.fc_o": "output",
+    "mhatt": "attention",
+    "self_att": "self_attention",
+    "enc_att": "cross_attention",
+    "fc_alpha": "gates",
+    "pwff": "feed_forward",
+    "fc1": "expand",
+    "fc2": "contract",
+    "layer_norm": "norm",
+}
+
+
+def convert_camel(checkpoint: Path, folder: Path, tower: str | None, network: str = "teacher") -> None:
+    """Save the checkpoint's teacher or student in `folder`. With no tower, it takes features."""
+    check_unused(folder)
+    model = _captioner(checkpoint, read_network(checkpoint, network), tower)
+    processor = None
+    if model.config.vocab_size == CLIP_VOCAB_SIZE:
+        processor = SEAProcessor.from_config(model.config, clip_tokenizer(), resize_mode="crop")
+    else:
+        logger.warning(
+            f"The vocabulary has {model.config.vocab_size:,} tokens and is not CLIP's, so no processor is "
+            "saved. The model gives token ids, with the last two taken as the start and end tokens."
+        )
+    source = f"{network} network of the CaMEL checkpoint {checkpoint.name} (Barraco et al., 2022)"
+    with new_folder(folder) as partial:
+        model.save_pretrained(partial, processor=processor)
+        Provenance(weights_fingerprint(model), converted_from=source).write(partial)
+
+
+def _captioner(checkpoint: Path, stored: dict[str, Tensor], tower: str | None) -> SEAForImageCaptioning:
+    try:
+        weights = _in_our_layout(stored)
+        sizes = _sizes(weights)
+        with torch.device("meta"):  # to check every shape before a tower is downloaded
+            expected = SEAForImageCaptioning(SEACaptionConfig(**sizes)).state_dict()
+    except (KeyError, IndexError, ValueError) as error:
+        raise not_camel(checkpoint, "its weights are those of another kind of model") from error
+    if not sizes["memory_slots"]:
+        weights |= {name: torch.empty(empty.shape) for name, empty in expected.items() if not empty.numel()}
+    for name in sorted(expected.keys() | weights.keys()):
+        if name not in weights or name not in expected or weights[name].shape != expected[name].shape:
+            raise not_camel(checkpoint, f"the weight that would be {name} is missing, extra or misshapen")
+
+    if tower is None:
+        model = SEAForImageCaptioning(SEACaptionConfig(**sizes))
+    else:
+        model = SEAForImageCaptioning.from_tower(tower, **sizes)
+    if model.config.feature_size != sizes["feature_size"]:
+        raise SEAError(
+            f"{checkpoint} takes features of width {sizes['feature_size']}, but {tower} gives "
+            f"{model.config.feature_size}. Give the --tower that it was trained with."
+        )
+    model.load_state_dict(weights, strict=False)  # all but the tower
+    return model.eval()
+
+
+def _in_our_layout(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    weights = {_renamed(name): tensor for name, tensor in stored.items() if not _UNUSED.match(name)}
+    weights["decoder.positions"] = weights["decoder.positions"][1:]  # row 0 is for padding
+    return {name: tensor[0] if ".memory_" in name else tensor for name, tensor in weights.items()}
+
+
+def _renamed(name: str) -> str:
+    dotted = f".{name}."
+    for old, new in _RENAMED.items():
+        dotted = dotted.replace(f".{old}.", f".{new}.")
+    return dotted[1:-1]
+
+
+def _sizes(weights: dict[str, Tensor]) -> dict[str, Any]:
+    def layers(part: str) -> int:
+        return len({name.split(".")[2] for name in weights if name.startswith(f"{part}.layers.")})
+
+    vocab_size, d_model = weights["decoder.embedding.weight"].shape
+    return {
+        "feature_size": weights["encoder.projection.weight"].shape[1],
+        "vocab_size": vocab_size,
+        "d_model": d_model,
+        "encoder_layers": layers("encoder"),
+        "decoder_layers": layers("decoder"),
+        "num_attention_heads": weights["decoder.layers.0.self_attention.query.weight"].shape[0] // _HEAD_SIZE,
+        "head_dim": _HEAD_SIZE,
+        "ffn_dim": weights["decoder.layers.0.feed_forward.expand.weight"].shape[0],
+        "memory_slots": len(weights.get("encoder.layers.0.memory_keys", ())),
+        "max_position_embeddings": len(weights["decoder.positions"]),
+        "decoder_type": "meshed" if "decoder.layers.0.gates.0.weight" in weights else "plain",
+        "sea_placement": [],
+        "bos_token_id": vocab_size - 2,
+        "eos_token_id": vocab_size - 1,
+        # CaMEL pads with 0, which in CLIP's vocabulary is "!".
+        "pad_token_id": vocab_size - 1 if vocab_size == CLIP_VOCAB_SIZE else 0,
+    }

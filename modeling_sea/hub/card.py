@@ -1,0 +1,155 @@
+"""The model card, from the template in `hub_card/`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCard
+
+from modeling_sea.data.atomic_files import write_json
+from modeling_sea.hub.provenance import PROVENANCE_FILE, Provenance, public_data_name, read_provenance
+from modeling_sea.inference.score_records import SCORES_FILE, ScoreRecord, read_records, weights_fingerprint
+from modeling_sea.model.hub_export import card_data, public_tower, usage
+from modeling_sea.model.hub_upload import Publication
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.vision_tower import find_library
+
+_METRICS = {
+    "bleu_1": "BLEU-1",
+    "bleu_4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr-D",
+    "spice": "SPICE",
+}
+# An underscore inside a word is plain text; ":", "@" and "www." would start links.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+
+
+def write_card(model: SEAForImageCaptioning, folder: Path, publication: Publication) -> None:
+    """Write README.md, and the records that it rests on, from those beside where `model` was loaded from."""
+    scores = model.origin_file(SCORES_FILE, publication.token)
+    records = read_records(scores.parent, model) if scores else []
+    records = [replace(record, data=public_data_name(record.data)) for record in records]
+    provenance = _provenance(model, publication.token)
+    provenance = replace(provenance, license=publication.license or provenance.license)
+    write_json(folder / SCORES_FILE, [asdict(record) for record in records])
+    provenance.write(folder)
+    render_card(model, publication, records, provenance).save(folder / "README.md")
+
+
+def describe_folder(
+    folder: Path,
+    name: str,
+    *,
+    run: Path | None = None,
+    license: str | None = None,
+    notes: str | None = None,
+    snippet: str | None = None,
+) -> None:
+    """Give a model's folder a README.md, and a provenance.json that its later cards will repeat.
+
+    Args:
+        name: The card's title.
+        run: The run that the weights came from, if they were since rounded or copied.
+        notes: Markdown to end the card with, after its limits.
+        snippet: Python to show in place of loading by name from the Hub.
+    """
+    model = SEAForImageCaptioning.from_pretrained(folder)
+    known = (run and read_provenance(run, None)) or _provenance(model, None)
+    provenance = replace(
+        known,
+        weights=weights_fingerprint(model),
+        license=license or known.license,
+        notes=notes or known.notes,
+    )
+    provenance.write(folder)
+    card = render_card(model, Publication(name), read_records(folder, model), provenance, snippet)
+    card.save(folder / "README.md")
+
+
+def render_card(
+    model: SEAForImageCaptioning,
+    publication: Publication,
+    records: list[ScoreRecord],
+    provenance: Provenance,
+    snippet: str | None = None,
+) -> ModelCard:
+    name, tower = publication.repo_id.rpartition("/")[2], model.config.vision_tower
+    metadata = card_data(
+        model,
+        replace(publication, license=provenance.license),
+        model_name=name,
+        datasets=list(dict.fromkeys(_dataset_id(stage.data) for stage in provenance.stages)) or None,
+        eval_results=[result for record in records for result in _results(record)] or None,
+    )
+    return ModelCard.from_template(
+        metadata,
+        template_str=(files("modeling_sea.hub_card") / "template.md").read_text(encoding="utf-8"),
+        text=as_text,
+        name=name,
+        config=model.config,
+        tower=tower and public_tower(model),
+        requirements=dict.fromkeys(["transformers", "torch", "pillow", *_tower_package(tower)]),
+        parameters=sum(each.numel() for part in (model.encoder, model.decoder) for each in part.parameters()),
+        usage=snippet or usage(model, publication),
+        own_usage=bool(snippet),
+        decoding=_decoding(model),
+        records=records,
+        metrics={key: title for key, title in _METRICS.items() if any(key in r.metrics for r in records)},
+        provenance=provenance,
+    )
+
+
+def as_text(value: object) -> str:
+    """Markdown that shows `value` as it is, on one line, in a table or out of one."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={each}" for name, each in value.items()]
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    return _MARKUP.sub(r"\\\g<0>", _one_line(str(value)))
+
+
+def _one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def _provenance(model: SEAForImageCaptioning, token: str | bool | None) -> Provenance:
+    weights = weights_fingerprint(model)
+    beside = model.origin_file(PROVENANCE_FILE, token) or model.origin_file("config.json", token)
+    return (beside and read_provenance(beside.parent, weights)) or Provenance(weights)
+
+
+def _tower_package(tower: str | None) -> list[str]:
+    return [find_library(tower).package] if tower else []
+
+
+def _decoding(model: SEAForImageCaptioning) -> dict[str, Any]:
+    saved = model.generation_config.to_diff_dict()
+    hidden = re.compile(r"_|transformers_version|.*token_id")
+    return {name: value for name, value in saved.items() if not hidden.match(name)}
+
+
+def _dataset_id(name: str) -> str:
+    """The Hub takes only such characters where it expects a dataset."""
+    return re.sub(r"[^\w./-]+", "-", name, flags=re.ASCII).strip("-.") or "unnamed"
+
+
+def _results(record: ScoreRecord) -> list[EvalResult]:
+    return [
+        EvalResult(
+            task_type="image-to-text",
+            dataset_type=_dataset_id(record.data),
+            dataset_name=_one_line(record.data),
+            dataset_split=_one_line(record.split),
+            metric_type=key,
+            metric_name=title,
+            metric_value=round(record.metrics[key], 2),
+            metric_args=dict(record.decoding),  # a copy, or YAML would write an alias
+        )
+        for key, title in _METRICS.items()
+        if key in record.metrics
+    ]

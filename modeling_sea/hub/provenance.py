@@ -1,0 +1,96 @@
+"""How a set of weights came to be, in a form that is fit to publish."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from modeling_sea.data.atomic_files import write_json
+from modeling_sea.inference.loading import STARTER
+from modeling_sea.model.errors import SEAError
+
+PROVENANCE_FILE = "provenance.json"
+_RUN_FILE = "run.json"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+# Only what is listed is published, so that a setting added later cannot leak a path.
+_SETTINGS = (
+    *("recipe", "model", "batch_size", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay"),
+    *("max_grad_norm", "teacher_decay", "distillation_weight", "mixed_precision", "seed"),
+)
+_STAGE_SETTINGS = {
+    "xe": ("label_smoothing_factor", "captions_per_image"),
+    "scst": ("reward", "search", "num_candidates"),
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    kind: str  # xe or scst
+    data: str
+    images: int
+    network: str
+    step: int
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    weights: str  # `weights_fingerprint`
+    stages: list[Stage] = field(default_factory=list)
+    converted_from: str | None = None
+    license: str | None = None
+    notes: str | None = None  # the author's own Markdown, such as the credit for the data
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / PROVENANCE_FILE, asdict(self))
+
+
+def read_provenance(folder: Path, weights: str | None) -> Provenance | None:
+    """What a folder or run records of these weights, or with None, of its own."""
+    for name, parse in ((PROVENANCE_FILE, _from_file), (_RUN_FILE, _from_run)):
+        if (path := folder / name).is_file():
+            try:
+                found = parse(json.loads(path.read_bytes()), folder)
+            except (ValueError, KeyError, TypeError) as error:
+                raise SEAError(f"{path} is damaged. Move it away, to publish without it.") from error
+            if found and weights in (None, found.weights):
+                return found
+    return None
+
+
+def public_data_name(name: str) -> str:
+    return name if _HUB_ID.fullmatch(name) else _last_part(name)
+
+
+def _last_part(path: str) -> str:
+    return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
+
+
+def _from_file(stored: dict[str, Any], folder: Path) -> Provenance:
+    return Provenance(**stored | {"stages": [Stage(**stage) for stage in stored["stages"]]})
+
+
+def _from_run(run: dict[str, Any], folder: Path) -> Provenance | None:
+    settings, best = run["settings"], run["best"]
+    if not best:
+        return None
+    shown = {
+        name: _last_part(value) if isinstance(value, str) else value
+        for name in (*_SETTINGS, *_STAGE_SETTINGS[run["stage"]])
+        if (value := settings.get(name)) is not None
+    }
+    data = public_data_name(run["data"]["name"])
+    stage = Stage(run["stage"], data, run["data"]["images"], best["network"], best["step"], shown)
+    before = _before(run, folder) or Provenance("")
+    stages = [*before.stages, stage] if stage.step else before.stages  # at step 0, the start was never beaten
+    return replace(before, weights=best["record"]["weights"], stages=stages, license=None)
+
+
+def _before(run: dict[str, Any], folder: Path) -> Provenance | None:
+    """Of the model that a run continued, if that is still where it was."""
+    model, start = run["settings"]["model"], run["start"]
+    if not model or not start or Path(model).resolve() == folder.resolve():
+        return None
+    return read_provenance(STARTER if model == "starter" else Path(model), start["record"]["weights"])

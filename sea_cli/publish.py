@@ -1,0 +1,31 @@
+"""`sea publish`."""
+
+import argparse
+from pathlib import Path
+
+from sea_cli.hub_flags import LICENSE_HELP, REVISION_HELP
+from sea_cli.terminal import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run's or a model's folder, a Hub id, or `starter`")
+    parser.add_argument("repo", metavar="REPO", help="OWNER/NAME; it is created if need be")
+    parser.add_argument("--license", metavar="ID", help=LICENSE_HELP)
+    parser.add_argument("--private", action="store_true", help="publish only to a private repository")
+    parser.add_argument("--revision", metavar="BRANCH", help=REVISION_HELP)
+    parser.add_argument(
+        "--dry_run", metavar="DIR", type=Path, help="write the files here, and upload nothing"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from modeling_sea.hub.publishing import publish, rehearse
+    from modeling_sea.model.hub_upload import Publication
+
+    publication = Publication(args.repo, args.private or None, args.revision, args.license)
+    if args.dry_run:
+        rehearse(args.model, publication, args.dry_run)
+        print(printable(args.dry_run))
+    else:
+        print(printable(publish(args.model, publication)))
+    return 0
