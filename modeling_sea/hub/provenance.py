@@ -52,10 +52,10 @@ def read_provenance(folder: Path, weights: str | None) -> Provenance | None:
     for name, parse in ((PROVENANCE_FILE, _from_file), (_RUN_FILE, _from_run)):
         if (path := folder / name).is_file():
             try:
-                found = parse(json.loads(path.read_bytes()), folder)
-            except (ValueError, KeyError, TypeError) as error:
+                found = parse(json.loads(path.read_bytes()), weights)
+            except (ValueError, KeyError, TypeError, RecursionError) as error:
                 raise SEAError(f"{path} is damaged. Move it away, to publish without it.") from error
-            if found and weights in (None, found.weights):
+            if found:
                 return found
     return None
 
@@ -68,13 +68,15 @@ def _last_part(path: str) -> str:
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 
-def _from_file(stored: dict[str, Any], folder: Path) -> Provenance:
-    return Provenance(**stored | {"stages": [Stage(**stage) for stage in stored["stages"]]})
+def _from_file(stored: dict[str, Any], weights: str | None) -> Provenance | None:
+    if weights not in (None, stored["weights"]):
+        return None
+    return replace(Provenance(**stored), stages=[Stage(**stage) for stage in stored["stages"]])
 
 
-def _from_run(run: dict[str, Any], folder: Path) -> Provenance | None:
+def _from_run(run: dict[str, Any], weights: str | None) -> Provenance | None:
     settings, best = run["settings"], run["best"]
-    if not best:
+    if not best or weights not in (None, best["record"]["weights"]):
         return None
     shown = {
         name: _last_part(value) if isinstance(value, str) else value
@@ -83,14 +85,14 @@ def _from_run(run: dict[str, Any], folder: Path) -> Provenance | None:
     }
     data = public_data_name(run["data"]["name"])
     stage = Stage(run["stage"], data, run["data"]["images"], best["network"], best["step"], shown)
-    before = _before(run, folder) or Provenance("")
+    before = _before(run) or Provenance("")
     stages = [*before.stages, stage] if stage.step else before.stages  # at step 0, the start was never beaten
     return replace(before, weights=best["record"]["weights"], stages=stages, license=None)
 
 
-def _before(run: dict[str, Any], folder: Path) -> Provenance | None:
+def _before(run: dict[str, Any]) -> Provenance | None:
     """Of the model that a run continued, if that is still where it was."""
     model, start = run["settings"]["model"], run["start"]
-    if not model or not start or Path(model).resolve() == folder.resolve():
+    if not model or not start:
         return None
     return read_provenance(STARTER if model == "starter" else Path(model), start["record"]["weights"])

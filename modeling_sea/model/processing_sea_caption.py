@@ -67,7 +67,8 @@ class SEAProcessor(ProcessorMixin):
                 "image_std": tower["std"],
             }
             kwargs = pixels | kwargs
-        return cls(tokenizer, **{"max_caption_tokens": config.max_position_embeddings} | kwargs)
+        kwargs.setdefault("max_caption_tokens", config.max_position_embeddings)
+        return cls(tokenizer, **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:

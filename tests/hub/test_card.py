@@ -50,6 +50,13 @@ def test_the_card_gives_the_runs_own_scores_recipe_and_decoding(card_of, trained
     assert "the paper's figures, not this model's" in card.text and "141.2" not in card.data.to_yaml()
 
 
+def test_an_evaluation_reaches_the_card(sea, card_of, run_copy, shapes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scores = json.loads(sea("evaluate", "--model", run_copy, "--data", shapes, "--json")[1])
+    listed = {(r.dataset_split, r.metric_type): r.metric_value for r in card_of(run_copy).data.eval_results}
+    assert listed["test", "cider"] == pytest.approx(scores["cider"], abs=0.01)
+
+
 def test_scores_and_recipe_of_other_weights_are_left_out(card_of, run_copy):
     model = SEAForImageCaptioning.from_pretrained(run_copy)
     with torch.no_grad():
