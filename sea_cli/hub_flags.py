@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sea_cli.train_flags import _parsing
+from sea_cli.train_flags import parsing
 
 if TYPE_CHECKING:
     from modeling_sea.model.hub_upload import Publication
@@ -25,7 +25,7 @@ _FLAGS = {
 def add_hub_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("publishing")
     for name, (kind, text) in _FLAGS.items():
-        group.add_argument(f"--{name}", help=text, **_parsing(kind))
+        group.add_argument(f"--{name}", help=text, **parsing(kind))
 
 
 def has_hub_flags(args: argparse.Namespace) -> bool:

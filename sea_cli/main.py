@@ -73,6 +73,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words[0] if words else None).parse_args(words)
     _log_to_standard_error()
+    # Without huge pages, faulting in new tensors takes over a tenth of a CPU's time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         from modeling_sea.model.errors import SEAError
     except KeyboardInterrupt:

@@ -78,7 +78,5 @@ def _summary(run: "Run") -> str:
         f"That model is in {folder}.",
     ]
     if start and start["cider"] > best["cider"]:
-        lines.append(
-            "It scores below the model that it started from. Try more images, or a lower --learning_rate."
-        )
+        lines.append("It scores below its starting model. Try more images, or a lower --learning_rate.")
     return "\n".join(lines)

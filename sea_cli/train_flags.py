@@ -114,11 +114,11 @@ def add_train_flags(parser: argparse.ArgumentParser, stage: str) -> None:
     for title, flags in FLAGS[stage].items():
         group = parser.add_argument_group(title)
         for name, (kind, text) in flags.items():
-            group.add_argument(f"--{name}", help=text, **_parsing(kind))
+            group.add_argument(f"--{name}", help=text, **parsing(kind))
     add_data_flags(parser)
 
 
-def _parsing(kind: Any) -> dict[str, Any]:
+def parsing(kind: Any) -> dict[str, Any]:
     if kind is bool:
         return {"type": _truth, "nargs": "?", "const": True, "metavar": "true|false"}
     if kind is list:

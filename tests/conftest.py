@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from accelerate.state import AcceleratorState
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -56,3 +57,10 @@ def trained_run(tmp_path_factory, tiny_flags, private_cache):
     schedule = ["--max_steps", "120", "--eval_steps", "60", "--learning_rate", "1e-2"]
     assert main(["train", "xe", *tiny_flags, *schedule, "--output_dir", str(folder)]) == 0
     return folder
+
+
+@pytest.fixture(autouse=True)
+def fresh_accelerate_state():
+    """Accelerate remembers the first device and precision that a process asks for."""
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)

@@ -63,7 +63,7 @@ class ReferenceBatches(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, share: Share) -> dict[str, Any]:
+    def __getitems__(self, share: Share) -> dict[str, Any]:
         rows = share.rows or [0]
         return {
             "images": self.inputs.load([self.images[row] for row in rows]),
@@ -84,8 +84,8 @@ class LabelBatches(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, share: Share) -> dict[str, torch.Tensor]:
-        batch = self.source[share]
+    def __getitems__(self, share: Share) -> dict[str, torch.Tensor]:
+        batch = self.source.__getitems__(share)
         chosen = [self._choose(row, share.epoch) for row in share.rows or [0]]
         targets = iter(self.processor.targets([caption for captions in chosen for caption in captions]))
         labels = pad_labels([[next(targets) for _ in captions] for captions in chosen])
@@ -112,8 +112,7 @@ class LabelBatches(torch.utils.data.Dataset):
 def make_loader(batches: torch.utils.data.Dataset, plan: BatchPlan, workers: int, pin: bool) -> DataLoader:
     return DataLoader(
         batches,
-        sampler=plan,
-        batch_size=None,
+        batch_sampler=plan,  # type: ignore[arg-type]  # a batch is a Share, not a list
         collate_fn=_unchanged,
         num_workers=workers,
         pin_memory=pin,

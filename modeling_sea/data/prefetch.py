@@ -11,9 +11,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def usable_cores() -> int:
+    """Fewer than the machine's, where a scheduler has set some aside for this process."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
     """Like `map`, with at most `ahead` results waiting. Pillow and file reads release the GIL."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    pool = ThreadPoolExecutor(min(usable_cores(), 16))
     waiting: deque[Future[Result]] = deque()
     try:
         for item in items:

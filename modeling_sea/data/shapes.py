@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from PIL import Image, ImageDraw
@@ -24,7 +24,12 @@ def write_shapes(folder: Path, counts: Mapping[str, int], side: int = 64, seed: 
     entries = []
     for split, count in counts.items():
         for index in range(count):
-            options = {"size": _SIZES, "colour": _COLOURS, "shape": _SHAPES, "background": _BACKGROUNDS}
+            options: dict[str, Iterable[str]] = {
+                "size": _SIZES,
+                "colour": _COLOURS,
+                "shape": _SHAPES,
+                "background": _BACKGROUNDS,
+            }
             words = {name: chance.choice(list(choices)) for name, choices in options.items()}
             name = f"{split}_{index:04}.png"
             _draw(words, side, chance).save(folder / name)

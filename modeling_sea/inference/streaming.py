@@ -1,6 +1,5 @@
 """Captions any number of images, a batch at a time."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from modeling_sea.data.prefetch import in_batches, map_ahead
+from modeling_sea.data.prefetch import in_batches, map_ahead, usable_cores
 from modeling_sea.inference.loading import fast_precision
 from modeling_sea.inference.score_records import decoding_settings
 from modeling_sea.model.captioning import Caption, caption_batch
@@ -92,8 +91,7 @@ def caption_images(
 
 def _model_fills_the_cores(device: torch.device) -> bool:
     """If so, decoding takes turns with it: OpenMP's threads all wait for any one that lost its core."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return device.type == "cpu" and torch.get_num_threads() >= cores
+    return device.type == "cpu" and torch.get_num_threads() >= usable_cores()
 
 
 def _caption(

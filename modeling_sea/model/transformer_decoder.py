@@ -55,10 +55,10 @@ class DecoderLayer(nn.Module):
     def project_image(self, encoded: Tensor) -> dict[str, Tensor]:
         """Keys and values as (images, levels × heads, cells, size): a level is just more heads."""
         attention = self.cross_attention
-        return {
-            name: attention.split_heads(projection(encoded)).flatten(1, 2).contiguous()
-            for name, projection in ((self.keys_name, attention.key), (self.values_name, attention.value))
-        }
+        key, value = (attention.split_heads(each(encoded)) for each in (attention.key, attention.value))
+        # SEA multiplies by the keys' transpose at every step, which is quicker if it is stored that way.
+        key = key.mT.contiguous().mT if attention.gain else key.contiguous()
+        return {self.keys_name: key.flatten(1, 2), self.values_name: value.contiguous().flatten(1, 2)}
 
     def forward(
         self,

@@ -1,4 +1,4 @@
-"""The losses. Each is a sum, which the trainers divide by a count over all processes and accumulation steps."""
+"""The losses. Each is a sum, which a trainer divides by its count over the whole step."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,7 +14,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Ten
 
 
 def distillation(student_logits: Tensor, teacher_logits: Tensor, on: str = "logits") -> Tensor:
-    """Eq. 12 for each token: the mean over the vocabulary for logits, and the sum for probabilities."""
+    """Eq. 11 for each token: the mean over the vocabulary for logits, and the sum for probabilities."""
     student, teacher = student_logits.float(), teacher_logits.detach().float()
     if on == "probs":
         return F.mse_loss(student.softmax(-1), teacher.softmax(-1), reduction="none").sum(-1)

@@ -8,6 +8,7 @@ from datetime import timedelta
 import torch
 from accelerate import PartialState
 
+from modeling_sea.data.prefetch import usable_cores
 from modeling_sea.inference.loading import has_bf16
 from modeling_sea.model.errors import SEAError
 from modeling_sea.training.settings import Settings
@@ -29,9 +30,7 @@ def join_processes(settings: Settings) -> tuple[PartialState, Settings]:
         use_cpu=use_cpu,
         mixed_precision=_precision(settings.mixed_precision, state.device),
         batch_size=_global_batch(settings, state.num_processes),
-        dataloader_num_workers=(0 if use_cpu else min(8, os.cpu_count() or 1))
-        if workers is None
-        else workers,
+        dataloader_num_workers=(0 if use_cpu else min(8, usable_cores())) if workers is None else workers,
     )
 
 

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import signal
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from accelerate import PartialState
 from accelerate.utils import reduce
 from safetensors.torch import save_file
 from torch import Tensor
+from transformers import TrainerState
 
 from modeling_sea.data.atomic_files import write_json
 from modeling_sea.data.batches import BatchPlan, ReferenceBatches
@@ -171,7 +171,7 @@ class Run:
         self.log(values)
         return values
 
-    def save(self, write_more: Callable[[Path], None]) -> None:
+    def save(self, scaler: torch.amp.GradScaler | None, trainer_state: TrainerState | None = None) -> None:
         """The checkpoint comes before the best model, which resuming can then write again if need be."""
         if self.processes.is_main_process:
             with self.folder.checkpoints.new(self.progress.step, self.settings.save_total_limit) as folder:
@@ -182,7 +182,10 @@ class Run:
                 torch.save(self.optimizer.state_dict(), folder / "optimizer.pt")
                 torch.save(self.scheduler.state_dict(), folder / "scheduler.pt")
                 write_json(folder / PROGRESS_FILE, asdict(self.progress))
-                write_more(folder)
+                if scaler is not None:
+                    torch.save(scaler.state_dict(), folder / "scaler.pt")
+                if trainer_state is not None:
+                    trainer_state.save_to_json(folder / "trainer_state.json")
         self.update_folder()
 
     def update_folder(self) -> None:

@@ -45,10 +45,6 @@ class SCSTTrainer:
             if part is not None:
                 part.load_state_dict(torch.load(checkpoint / f"{name}.pt", "cpu", weights_only=True))
 
-    def _save(self) -> None:
-        scaler = self.accelerator.scaler
-        self.run.save(lambda folder: scaler and torch.save(scaler.state_dict(), folder / "scaler.pt"))
-
     def train(self) -> None:
         run, settings = self.run, self.settings
         scalars = {
@@ -56,7 +52,7 @@ class SCSTTrainer:
         }
         self.accelerator.init_trackers(settings.run_name or run.folder.path.resolve().name, scalars)
         if run.checkpoint is None:
-            self._save()  # the starting model is the one to beat
+            run.save(self.accelerator.scaler)  # the starting model is the one to beat
         pin = self.accelerator.device.type == "cuda"
         loader = make_loader(run.batches, run.plan, settings.dataloader_num_workers or 0, pin)
         while not run.should_stop:
@@ -70,7 +66,7 @@ class SCSTTrainer:
             tracker.finish()
 
     def step(self, batches: list[dict[str, Any]]) -> None:
-        """Eq. 14. Every search comes first, since the means are over all processes and accumulation steps."""
+        """Eq. 13. Every search comes first, since the means are over all processes and accumulation steps."""
         run, settings, accelerator = self.run, self.settings, self.accelerator
         run.begin_step()
         with accelerator.autocast():
@@ -117,4 +113,4 @@ class SCSTTrainer:
         if run.validation_due:
             self.accelerator.log(run.validate(), step)
         if run.checkpoint_due:
-            self._save()
+            run.save(self.accelerator.scaler)

@@ -1,7 +1,6 @@
 """The signs of a sick SCST run, and warnings about them in words."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ logger = logging.getLogger(__name__)
 _FEWEST_CAPTIONS = 100  # to judge a share by
 _LIMITS = {
     "truncated": (0.1, "reach the length limit without ending. The model may be repeating itself; "
-                  "lower --learning_rate, or raise --max_position_embeddings if the references are that long"),
+                  "lower --learning_rate, or raise --max_position_embeddings for long references"),
     "bad_endings": (0.05, 'end like "... with a". The reward pays for unfinished phrases; use --reward eos'),
     "same_reward": (0.5, "earn the same as all others of their image, and so teach nothing. Raise "
                     "--num_candidates, use --search beam, or check that the reward tells captions apart"),
@@ -24,29 +23,28 @@ _LIMITS = {
 
 class Health:
     def __init__(self) -> None:
-        self._sums: Counter[str] = Counter()
+        self._sums: list[dict[str, float]] = []
         self._first: dict[str, float] | None = None
         self._warned: set[str] = set()
         self.samples: list[str] = []
 
     def add(self, captions: Sequence[Sequence[Caption]], rewards: np.ndarray) -> None:
         flat = [caption for group in captions for caption in group]
-        self._sums.update(
-            captions=len(flat),
-            reward=float(rewards.sum()),
-            length=sum(len(caption.text.split()) for caption in flat),
-            truncated=sum(not caption.finished for caption in flat),
-            bad_endings=sum(ends_badly(caption.text) for caption in flat),
-            same_reward=int((np.ptp(rewards, axis=1) < 1e-9).sum()) * rewards.shape[1],
-        )
+        sums = {
+            "captions": len(flat),
+            "reward": float(rewards.sum()),
+            "length": sum(len(caption.text.split()) for caption in flat),
+            "truncated": sum(not caption.finished for caption in flat),
+            "bad_endings": sum(ends_badly(caption.text) for caption in flat),
+            "same_reward": int((np.ptp(rewards, axis=1) < 1e-9).sum()) * rewards.shape[1],
+        }
+        self._sums.append(sums)
         self.samples = [group[0].text for group in captions[:3]]
 
     def report(self) -> dict[str, float]:
         """The means over all processes since the last report. Warns of each fault as it begins."""
-        sums: Counter[str] = Counter()
-        for each in gather_object([self._sums]):
-            sums.update(each)
-        self._sums = Counter()
+        batches, self._sums = gather_object(self._sums), []
+        sums = {name: sum(batch[name] for batch in batches) for name in batches[0]}
         count = sums.pop("captions")
         means = {name: total / count for name, total in sums.items()}
         if count >= _FEWEST_CAPTIONS:
@@ -71,6 +69,7 @@ def _faults(now: dict[str, float], first: dict[str, float]) -> dict[str, str]:
         )
     if first["reward"] > 0 and now["reward"] < first["reward"] / 2:
         faults["reward"] = (
-            f"the mean reward has fallen from {first['reward']:.3g} to {now['reward']:.3g}. Lower --learning_rate"
+            f"the mean reward has fallen from {first['reward']:.3g} to {now['reward']:.3g}. "
+            "Lower --learning_rate"
         )
     return faults

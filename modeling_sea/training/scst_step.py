@@ -34,6 +34,7 @@ def roll_out(
     reward: Reward,
     settings: Settings,
 ) -> Rollout:
+    assert model.tower is not None
     inputs = {name: tensor.to(model.device, non_blocking=True) for name, tensor in batch["images"].items()}
     features = inputs["image_features"] if "image_features" in inputs else model.tower(inputs["pixel_values"])
     config, count = model.config, settings.num_candidates
@@ -59,13 +60,16 @@ def _rewards(reward: Reward, captions: list[list[Caption]], references: list[lis
         raise SEAError(
             f"The reward must give a number for each caption, shaped {shape}, not {rewards.shape}."
         )
+    if not np.isfinite(rewards).all():
+        image, index = np.argwhere(~np.isfinite(rewards))[0]
+        raise SEAError(f"The reward gave {rewards[image, index]} for the caption {texts[image][index]!r}.")
     return rewards
 
 
 def rollout_losses(
     student: Any, teacher: MeanTeacher | None, rollout: Rollout, start: int, distill_on: str
 ) -> tuple[Tensor, Tensor]:
-    """The sums of Eq. 10 over captions, and of Eq. 12 over the tokens of each image's best caption."""
+    """The sums of Eq. 10 over captions, and of Eq. 11 over the tokens of each image's best caption."""
     device = rollout.features.device
 
     def placed(tensor: Tensor) -> Tensor:

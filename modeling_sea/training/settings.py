@@ -57,7 +57,7 @@ class Settings:
     data: str = _harmless()  # what is in it is compared instead
     output_dir: str = _harmless()
     recipe: str = _harmless("small")
-    data_options: DataOptions = _harmless(DataOptions())
+    data_options: DataOptions = field(default=DataOptions(), metadata={"harmless": True})
     skip_bad: bool = _harmless(False)
 
     model: str | None = None

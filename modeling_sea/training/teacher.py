@@ -31,7 +31,7 @@ class MeanTeacher:
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """Eq. 11: teacher = β·teacher + (1 − β)·student, after `step` earlier updates."""
+        """Eq. 14: teacher = β·teacher + (1 − β)·student, after `step` earlier updates."""
         # At β = 0.999, the teacher of a short run would still be mostly its initial weights.
         decay = min(self.decay, (1 + step) / (10 + step)) if self.warmup else self.decay
         torch._foreach_lerp_(self._weights, self._student_weights, 1 - decay)

@@ -69,6 +69,7 @@ def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive:
     for network in filter(None, (networks.student, networks.teacher)):
         network.to(PartialState().device)
 
+    assert networks.student.tower is not None
     data, inputs = prepare_inputs(data, networks.student.tower, networks.processor, settings)
     description = {
         "stage": settings.stage,
@@ -93,8 +94,9 @@ def _fit(run: Run, reward: Reward | None) -> None:
     settings = run.settings
     trained = sum(weight.numel() for weight in run.student.parameters() if weight.requires_grad)
     logger.info(
-        f"Training {trained / 1e6:.1f}M parameters on {len(run.batches):,} images, {settings.batch_size} a step, "
-        f"for up to {run.total_steps:,} steps. Processes: {run.processes.num_processes} ({run.processes.device.type})."
+        f"Training {trained / 1e6:.1f}M parameters on {len(run.batches):,} images, "
+        f"{settings.batch_size} a step, for up to {run.total_steps:,} steps. "
+        f"Processes: {run.processes.num_processes} ({run.processes.device.type})."
     )
     if settings.model and run.checkpoint is None:
         run.validate()

@@ -91,7 +91,7 @@ def _fill(
     missing = cache.missing(images)
     if missing:
         cache.announce(len(missing))
-    # All processes share the work. If nodes turn out to have caches of their own, each then completes its own.
+    # All processes share the work. If each node turns out to have its own cache, it then completes that.
     local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", state.num_processes))
     rounds = {state.num_processes: state.process_index, local_processes: state.local_process_index}
     for count, index in rounds.items():

@@ -1,9 +1,7 @@
 """Cross-entropy training, on Transformers' Trainer."""
 
-from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
@@ -72,14 +70,14 @@ class XETrainer(Trainer):
         return_outputs: bool = False,
         num_items_in_batch: Any = None,
     ) -> Tensor:
-        """Eq. 13. `num_items_in_batch` counts the tokens of all processes and accumulation steps."""
+        """Eq. 12. `num_items_in_batch` counts the tokens of all processes and accumulation steps."""
         run, settings = self.run, self.run.settings
         inputs = dict(inputs)
         labels = inputs.pop("labels")
         with self.accelerator.autocast():
             if "pixel_values" in inputs:  # once, for both networks
                 inputs["image_features"] = self.model.tower(inputs.pop("pixel_values"))
-            logits = model(**inputs).logits
+            logits = model(**inputs).logits.flatten(0, -2)
             loss = losses.cross_entropy(logits, labels, settings.label_smoothing_factor)
             if run.teacher and settings.distillation_weight:
                 gaps = losses.distillation(logits, run.teacher.logits(**inputs), settings.distill_on)
@@ -90,19 +88,13 @@ class XETrainer(Trainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         values = self.run.validate()
         self.log(dict(values))
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, values)
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, values)
         self.control.should_training_stop = self.run.should_stop
         return values
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        """Trainer's own writes in place, and deletes the last checkpoint before the teacher could be added."""
-
-        def write_trainer_state(folder: Path) -> None:
-            self.state.save_to_json(folder / "trainer_state.json")
-            if self.accelerator.scaler is not None:
-                torch.save(self.accelerator.scaler.state_dict(), folder / "scaler.pt")
-
-        self.run.save(write_trainer_state)
+        """Trainer's own is not atomic, and deletes the last one before the teacher could be added."""
+        self.run.save(self.accelerator.scaler, self.state)
 
 
 class _FollowRun(TrainerCallback):

@@ -76,7 +76,7 @@ def test_scst_continues_both_networks_and_keeps_a_start_that_is_not_beaten(
 @pytest.mark.parametrize("search", ["beam", "sample"])
 def test_scst_learns_what_a_users_reward_pays_for(search, stage_flags, tmp_path):
     (tmp_path / "mine.py").write_text(
-        "def short(captions, references, finished):\n    return [[-len(c) for c in group] for group in captions]"
+        "def short(captions, *others):\n    return [[-len(c) for c in group] for group in captions]"
     )
     reward = f"{tmp_path}/mine.py:short"
     extra = f"--reward {reward} --search {search} --max_steps 18 --learning_rate 3e-3 --patience 9"
@@ -272,7 +272,7 @@ def test_an_unknown_flag_is_refused_without_loading_torch(capsys):
         main(["train", "xe", "--learning_rat", "1"])
     assert "did you mean --learning_rate?" in capsys.readouterr().err
     script = (
-        "import sys; from sea_cli.main import COMMANDS, build_parser; [build_parser(name) for name in COMMANDS];"
-        "sys.exit('torch' in sys.modules)"
+        "import sys; from sea_cli.main import COMMANDS, build_parser;"
+        "[build_parser(name) for name in COMMANDS]; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,0 +1,1 @@
+"""Speed, as ratios measured side by side. Run `python -m benchmarks.cpu` or `python -m benchmarks.gpu`."""

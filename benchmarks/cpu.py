@@ -1,0 +1,101 @@
+"""Prints the CPU table of docs/performance.md, and exits with 1 if a row misses its target.
+
+python -m benchmarks.cpu [search] [training] [scoring] [photos]
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from benchmarks import photos, scoring, searching, stepping
+from benchmarks.timing import HEADER, Row, time_in_turn
+from modeling_sea.data.prefetch import usable_cores
+
+
+def search_rows(folder: Path) -> Iterator[Row]:
+    sides = {"plain": searching.search(decoder_type="plain"), **searching.bart_searches(folder)}
+    seconds = time_in_turn(sides, rounds=9)
+    yield Row(
+        "Beam search, plain with SEA", "BART's `generate`", seconds["plain"], seconds["bart"], at_least=2
+    )
+    yield Row("The same", "CTranslate2, float32", seconds["plain"], seconds["ctranslate2"], at_most=1.15)
+
+    meshed = searching.search()
+    sides = {
+        "products": searching.matrix_products(),
+        "meshed": meshed,
+        "no SEA": searching.search(sea_placement=[]),
+    }
+    seconds, products = time_in_turn(sides, rounds=15), searching.products_in(meshed)
+    limit = [each * products for each in seconds["products"]]
+    yield Row(
+        "Beam search, meshed",
+        "Its operations at the matrix-multiply rate",
+        seconds["meshed"],
+        limit,
+        at_least=0.7,
+    )
+    yield Row("The same", "Without SEA", seconds["meshed"], seconds["no SEA"], at_most=1.05)
+
+
+def training_rows(folder: Path) -> Iterator[Row]:
+    features, images = stepping.RandomFeatures(), [""] * searching.IMAGES
+    flags = {"batch_size": searching.IMAGES, "use_cpu": True, **stepping.NO_TEACHER}
+
+    def run(stage: str, **config: object) -> stepping.Run:
+        return stepping.make_run(stage, stepping.paper_model(**config), images, features, folder, **flags)
+
+    xe = stepping.xe_step(run("xe"))
+    seconds = time_in_turn({"xe": xe, "no SEA": stepping.xe_step(run("xe", sea_placement=[]))}, rounds=9)
+    yield Row("An XE step", "Without SEA", seconds["xe"], seconds["no SEA"], at_most=1.05)
+
+    unshared = stepping.xe_step(run("xe"), stepping.one_image_per_caption)
+    seconds = time_in_turn(
+        {"unshared": unshared, "xe": xe, "scst": stepping.scst_step(run("scst"))}, rounds=5
+    )
+    yield Row("The same", "An image per caption, padded", seconds["xe"], seconds["unshared"], at_least=2.5)
+    yield Row("An SCST step", "An XE step", seconds["scst"], seconds["xe"], at_most=2)
+
+
+def scoring_rows(folder: Path) -> Iterator[Row]:
+    seconds = time_in_turn(scoring.scst_reward(), rounds=9)
+    yield Row("The reward for 150 captions", "pycocoevalcap", *seconds.values(), at_least=100)
+    seconds = time_in_turn(scoring.corpus_scores(), rounds=3)
+    yield Row("BLEU, ROUGE-L and CIDEr-D, 5,000 images", "pycocoevalcap", *seconds.values(), at_least=5)
+
+
+def photo_rows(folder: Path) -> Iterator[Row]:
+    seconds = time_in_turn(photos.captioning(folder, 300), rounds=3, warm_up=False)
+    yield Row(
+        "`sea caption`, 300 12-megapixel JPEGs", "Decoding, then the model", *seconds.values(), at_least=0.9
+    )
+
+
+GROUPS = {"search": search_rows, "training": training_rows, "scoring": scoring_rows, "photos": photo_rows}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)"
+    )
+    names = parser.parse_args().groups or list(GROUPS)
+    if unknown := set(names) - GROUPS.keys():
+        parser.error(f"there is no group {unknown.pop()}")
+    print(
+        f"torch {torch.__version__}, {torch.get_num_threads()} threads on {usable_cores()} cores\n\n{HEADER}"
+    )
+    missed = False
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in GROUPS[name](Path(folder)):
+                print(row, flush=True)
+                missed |= not row.holds
+    return int(missed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,111 @@
+"""Training steps of the real trainers, at the paper's size, on made-up features and captions."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.searching import CELLS, TOKENS
+from modeling_sea import SEACaptionConfig, SEAForImageCaptioning, SEAProcessor
+from modeling_sea.data.batches import ReferenceBatches, make_loader
+from modeling_sea.data.features import ImageInputs
+from modeling_sea.data.vocabulary import clip_tokenizer
+from modeling_sea.training.networks import Networks
+from modeling_sea.training.processes import join_processes
+from modeling_sea.training.progress_bar import StepBar
+from modeling_sea.training.recipe_files import resolve_settings
+from modeling_sea.training.rewards import CiderReward
+from modeling_sea.training.run import Run
+from modeling_sea.training.run_folder import RunFolder
+from modeling_sea.training.scst import SCSTTrainer
+from modeling_sea.training.teacher import twin
+from modeling_sea.training.xe import XETrainer
+
+NO_TEACHER = {"teacher_decay": 0, "distillation_weight": 0, "keep": "student"}
+_WORDS = ["a", "the", "man", "woman", "dog", "on", "in", "with", "of", "street", "red", "two", "sitting"]
+
+
+class RandomFeatures:
+    def __init__(self) -> None:
+        self.grids = torch.randn(32, CELLS, SEACaptionConfig().feature_size).half()
+
+    def load(self, images: Sequence[str]) -> dict[str, torch.Tensor]:
+        return {"image_features": self.grids[: len(images)].clone()}
+
+
+def paper_model(**config: Any) -> tuple[SEAForImageCaptioning, SEAProcessor]:
+    torch.manual_seed(0)
+    model = SEAForImageCaptioning(SEACaptionConfig(max_position_embeddings=TOKENS, **config))
+    return model, SEAProcessor.from_config(model.config, clip_tokenizer())
+
+
+def references(images: int) -> list[list[str]]:
+    """Five an image, of 8 to 14 tokens with the end token."""
+    chance = random.Random(0)
+    return [
+        [" ".join(chance.choices(_WORDS, k=chance.randint(7, TOKENS - 1))) for _ in range(5)]
+        for _ in range(images)
+    ]
+
+
+def make_run(
+    stage: str,
+    captioner: tuple[SEAForImageCaptioning, SEAProcessor],
+    images: list[str],
+    inputs: ImageInputs,
+    folder: Path,
+    **flags: Any,
+) -> Run:
+    """A run of the `paper` recipe that is never due to validate or save."""
+    never = {"max_steps": 10**9, "eval_steps": 10**9, "save_steps": 10**9}
+    state, settings = join_processes(
+        resolve_settings(stage, {"recipe": "paper", "model": "unused"} | never | flags)
+    )
+    model, processor = captioner
+    model.to(state.device).train()
+    networks = Networks(model, twin(model) if settings.teacher_decay else None, processor)
+    batches = ReferenceBatches(images, references(len(images)), inputs)
+    return Run(settings, RunFolder(folder), {}, networks, batches, None, None)
+
+
+def xe_step(run: Run, change: Callable[[dict], dict] = dict) -> Callable[[], None]:
+    """What Trainer does at each step, loading included."""
+    trainer = XETrainer(run, StepBar("xe", 0, 0, hidden=True))
+    model, batches = trainer.accelerator.prepare(run.student), _forever(trainer.get_train_dataloader())
+
+    def step() -> None:
+        (batch,), tokens = trainer.get_batch_samples(batches, 1, trainer.args.device)
+        run.begin_step()
+        trainer.training_step(model, change(batch), tokens)
+        trainer.accelerator.clip_grad_norm_(model.parameters(), float("inf"))  # for its log
+        run.optimizer.step()
+        run.scheduler.step()
+        model.zero_grad()
+        run.end_step(skipped=False)
+
+    return step
+
+
+def one_image_per_caption(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The same captions as most code feeds them: each with a copy of its image, and padded."""
+    tokens = batch["decoder_input_ids"]
+    return {
+        "image_features": batch["image_features"].repeat_interleave(tokens.shape[1], 0),
+        "decoder_input_ids": tokens.flatten(0, 1),
+        "labels": torch.full((tokens.numel(),), -100).index_copy(0, batch["real_positions"], batch["labels"]),
+    }
+
+
+def scst_step(run: Run) -> Callable[[], None]:
+    """An untrained model never ends a caption, so every search runs to the length limit."""
+    trainer = SCSTTrainer(run, StepBar("scst", 0, 0, hidden=True), CiderReward(run.batches.captions, "camel"))
+    on_gpu = run.processes.device.type == "cuda"
+    batches = _forever(make_loader(run.batches, run.plan, run.settings.dataloader_num_workers or 0, on_gpu))
+    return lambda: trainer.step([next(batches)])
+
+
+def _forever(loader: Any) -> Iterator[Any]:
+    while True:
+        yield from loader

@@ -1,0 +1,74 @@
+"""Runs on a CUDA GPU, and skips without one."""
+
+import copy
+import warnings
+
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+
+from benchmarks import stepping
+from modeling_sea.inference.loading import load_captioner
+from modeling_sea.inference.streaming import caption_images
+from tests.tiny import features, tiny_model
+from tests.training.runs import first_moment, record, relative_gap, train
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_return_sequences": 3}, {"num_beams": 1}, {"repetition_penalty": 1.2}]
+)
+def test_search_finds_what_it_finds_on_the_cpu(options):
+    model = tiny_model(max_position_embeddings=16, sea_placement=["cross", "encoder", "decoder_self"])
+    on_gpu = copy.deepcopy(model).cuda().generate(image_features=features(8).cuda(), **options)
+    assert torch.equal(on_gpu.cpu(), model.generate(image_features=features(8), **options))
+
+
+def test_bfloat16_captions_mostly_agree_with_the_cpus(trained_run, shapes):
+    model, processor = load_captioner(trained_run)
+    paths = sorted(map(str, shapes.parent.glob("train_*.png")))
+    cpu, gpu = (
+        [each.captions[0].text for each in caption_images(model.to(d), processor, paths)]
+        for d in ("cpu", "cuda")
+    )
+    assert sum(a == b for a, b in zip(cpu, gpu, strict=True)) >= 0.8 * len(paths)
+
+
+@pytest.mark.parametrize("stage", ["xe", "scst"])
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_training_picks_the_gpu_and_resumes(stage, precision, tiny_flags, shapes, trained_run, tmp_path):
+    flags = tiny_flags if stage == "xe" else ["--data", str(shapes), "--model", str(trained_run)]
+    extra = f"--mixed_precision {precision} --lr_scheduler_type constant --warmup_steps 0"
+    extra += " --distillation_weight 0.1"
+    for steps in (8, 12):
+        AcceleratorState._reset_state(reset_partial_state=True)
+        assert train(stage, tmp_path, flags, f"{extra} --patience 99 --max_steps {steps}") == 0
+    run = record(tmp_path)
+    assert (run["step"], run["settings"]["use_cpu"]) == (12, False)
+    assert run["settings"]["mixed_precision"] == {"auto": "bf16", "fp16": "fp16"}[precision]
+
+
+def test_the_gradient_is_the_cpus(tiny_flags, tmp_path):
+    for use_cpu in ("true", "false"):
+        AcceleratorState._reset_state(reset_partial_state=True)
+        extra = f"--max_steps 1 --dropout 0 --mixed_precision no --cache_features false --use_cpu {use_cpu}"
+        assert train("xe", tmp_path / use_cpu, tiny_flags, extra) == 0
+    assert (
+        relative_gap(first_moment(tmp_path / "false"), first_moment(tmp_path / "true")) < 1e-2
+    )  # TF32 convolutions
+
+
+def test_an_xe_step_does_not_wait_for_the_device(tmp_path):
+    captioner = stepping.paper_model(d_model=64, ffn_dim=64)
+    run = stepping.make_run("xe", captioner, [""] * 100, stepping.RandomFeatures(), tmp_path)
+    step = stepping.xe_step(run)
+    step()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert not [warning for warning in caught if "called a synchronizing" in str(warning.message)]
