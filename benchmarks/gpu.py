@@ -17,26 +17,31 @@ import torch
 
 from benchmarks import stepping
 from benchmarks.photos import write_photos
-from benchmarks.scoring import COCO_TRAINING_IMAGES
 from modeling_sea.data.features import FeatureCache, Pixels
 from modeling_sea.inference.streaming import caption_images
 from modeling_sea.training.validation import Validation
 
 STEPS = {"xe": stepping.xe_step, "scst": stepping.scst_step}
 PAPER = {"vision_tower": "open_clip:RN50x16-quickgelu"}
-COCO_PHOTO = (640, 480)
+COCO_PHOTO, COCO_TRAINING_IMAGES = (640, 480), 113_287
 
 
-def seconds_each(work: Callable[[], object], budget: float) -> float:
-    """The mean of as many calls as fit in `budget` seconds, after a quarter as long of warm-up."""
-    for allowed in (budget / 4, budget):
-        _wait_for_device()
+def seconds_each(work: Callable[[], object], budget: float) -> list[float]:
+    """The mean time of a call in each of three spells, sorted. They and a warm-up share `budget` seconds."""
+    means = []
+    for _ in range(4):
         start, calls = time.perf_counter(), 0
-        while not calls or time.perf_counter() - start < allowed:
+        while not calls or time.perf_counter() - start < budget / 4:
             work()
             calls += 1
-    _wait_for_device()
-    return (time.perf_counter() - start) / calls
+        _wait_for_device()
+        means.append((time.perf_counter() - start) / calls)
+    return sorted(means[1:])
+
+
+def _spread(values: list[float], unit: str) -> str:
+    low, median, high = sorted(values)
+    return f"{median:.3g} {unit} ({low:.3g} to {high:.3g})"
 
 
 def _wait_for_device() -> None:
@@ -65,7 +70,8 @@ def _epoch(
     Validation(
         paths[:100], run.batches.captions[: len(paths[:100])], inputs, run.processor, run.settings
     ).score(run.student)
-    return f"{step * math.ceil(COCO_TRAINING_IMAGES / run.settings.batch_size) / 60:.1f} min an epoch"
+    steps = math.ceil(COCO_TRAINING_IMAGES / run.settings.batch_size)
+    return _spread([seconds * steps / 60 for seconds in step], "min an epoch")
 
 
 def measure(
@@ -96,7 +102,20 @@ def measure(
     yield ["XE, cached features, without SEA", result, _peak_since_last(), ""]
 
     each = seconds_each(lambda: list(caption_images(model.eval(), processor, paths)), budget)
-    yield ["Captioning 640×480 JPEGs", f"{images / each:.0f} images/s", _peak_since_last(), ""]
+    yield [
+        "Captioning 640×480 JPEGs",
+        _spread([images / seconds for seconds in each], "images/s"),
+        _peak_since_last(),
+        "",
+    ]
+
+    model.resize_position_embeddings(40)
+    for name, inputs, target in (
+        ("cached features", cache, "8 GB"),
+        ("the tower", Pixels(processor), "22 GB"),
+    ):
+        result = _epoch("scst", captioner, paths, inputs, folder, budget / 2, **flags)
+        yield [f"SCST at worst, every caption 40 tokens, with {name}", result, _peak_since_last(), target]
 
 
 def _without_tower(config: dict[str, Any]) -> dict[str, Any]:
@@ -112,7 +131,7 @@ def main() -> int:
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
     print("| Work | Result | Peak GB | Target |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for row in measure(Path(folder), PAPER, images=1024, budget=20, torch_compile=args.torch_compile):
+        for row in measure(Path(folder), PAPER, images=1024, budget=24, torch_compile=args.torch_compile):
             print(f"| {' | '.join(row)} |", flush=True)
     return 0
 

@@ -14,6 +14,7 @@ from modeling_sea import SEACaptionConfig, SEAForImageCaptioning
 
 IMAGES, CELLS, BEAMS, TOKENS = 16, 144, 5, 14
 MATRIX, PRODUCTS = 2048, 8
+NEEDED_OPERATIONS = 10.15e9  # for an image, in the meshed search
 
 
 def search(**config: Any) -> Any:
@@ -32,7 +33,8 @@ def products_in(work: Any) -> float:
     """How many runs of `matrix_products` take as many operations as `work`."""
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:  # which sees into attention
         work()
-    return counter.get_total_flops() / (PRODUCTS * 2 * MATRIX**3)
+    # Never more than the search needs, so that wasted work cannot count as speed.
+    return min(counter.get_total_flops(), IMAGES * NEEDED_OPERATIONS) / (PRODUCTS * 2 * MATRIX**3)
 
 
 def matrix_products() -> Any:

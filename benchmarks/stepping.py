@@ -1,15 +1,15 @@
 """Training steps of the real trainers, at the paper's size, on made-up features and captions."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.searching import CELLS, TOKENS
+from benchmarks.searching import BEAMS, CELLS, TOKENS
 from modeling_sea import SEACaptionConfig, SEAForImageCaptioning, SEAProcessor
-from modeling_sea.data.batches import ReferenceBatches, make_loader
+from modeling_sea.data.batches import ReferenceBatches
 from modeling_sea.data.features import ImageInputs
 from modeling_sea.data.vocabulary import clip_tokenizer
 from modeling_sea.training.networks import Networks
@@ -37,7 +37,7 @@ class RandomFeatures:
 
 def paper_model(**config: Any) -> tuple[SEAForImageCaptioning, SEAProcessor]:
     torch.manual_seed(0)
-    model = SEAForImageCaptioning(SEACaptionConfig(max_position_embeddings=TOKENS, **config))
+    model = SEAForImageCaptioning(SEACaptionConfig(**{"max_position_embeddings": TOKENS} | config))
     return model, SEAProcessor.from_config(model.config, clip_tokenizer())
 
 
@@ -58,8 +58,8 @@ def make_run(
     folder: Path,
     **flags: Any,
 ) -> Run:
-    """A run of the `paper` recipe that is never due to validate or save."""
-    never = {"max_steps": 10**9, "eval_steps": 10**9, "save_steps": 10**9}
+    """A `paper` run that is never due to validate or save, and learns too slowly to change."""
+    never = {"learning_rate": 1e-12, "max_steps": 10**9, "eval_steps": 10**9, "save_steps": 10**9}
     state, settings = join_processes(
         resolve_settings(stage, {"recipe": "paper", "model": "unused"} | never | flags)
     )
@@ -73,10 +73,10 @@ def make_run(
 def xe_step(run: Run, change: Callable[[dict], dict] = dict) -> Callable[[], None]:
     """What Trainer does at each step, loading included."""
     trainer = XETrainer(run, StepBar("xe", 0, 0, hidden=True))
-    model, batches = trainer.accelerator.prepare(run.student), _forever(trainer.get_train_dataloader())
+    model = trainer.accelerator.prepare(run.student)
 
     def step() -> None:
-        (batch,), tokens = trainer.get_batch_samples(batches, 1, trainer.args.device)
+        (batch,), tokens = trainer.get_batch_samples(None, 1, trainer.args.device)
         run.begin_step()
         trainer.training_step(model, change(batch), tokens)
         trainer.accelerator.clip_grad_norm_(model.parameters(), float("inf"))  # for its log
@@ -101,11 +101,9 @@ def one_image_per_caption(batch: dict[str, torch.Tensor]) -> dict[str, torch.Ten
 def scst_step(run: Run) -> Callable[[], None]:
     """An untrained model never ends a caption, so every search runs to the length limit."""
     trainer = SCSTTrainer(run, StepBar("scst", 0, 0, hidden=True), CiderReward(run.batches.captions, "camel"))
-    on_gpu = run.processes.device.type == "cuda"
-    batches = _forever(make_loader(run.batches, run.plan, run.settings.dataloader_num_workers or 0, on_gpu))
-    return lambda: trainer.step([next(batches)])
 
+    def step() -> None:
+        trainer.step(next(trainer.steps))
+        assert trainer.health._sums.pop()["truncated"] > 0.9 * run.settings.batch_size * BEAMS
 
-def _forever(loader: Any) -> Iterator[Any]:
-    while True:
-        yield from loader
+    return step

@@ -41,7 +41,7 @@ def find_images(folder: Path, partial: bool) -> dict[str, int]:
 def caption(
     model: SEAForImageCaptioning, processor: SEAProcessor, ids: dict[str, int], args: argparse.Namespace
 ) -> list[dict[str, int | str]]:
-    decoding = Decoding(args.num_beams, args.max_new_tokens)
+    decoding = Decoding(args.num_beams, args.max_new_tokens, float32=args.float32)
     results = caption_images(model, processor, ids, decoding, batch_size=args.batch_size)
     entries: list[dict[str, int | str]] = []
     for result in with_progress(results, len(ids)):

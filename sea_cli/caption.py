@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.txt and (not args.paths or any(map(is_url, args.paths))):
         raise SEAError("--txt writes beside your own files, so give files or folders, and no URL.")
-    decoding = Decoding(args.num_beams, args.max_new_tokens, args.prefix, args.top)
+    decoding = Decoding(args.num_beams, args.max_new_tokens, args.prefix, args.top, float32=args.float32)
     with ExitStack() as stack:
         work = stack.enter_context(closing(Worklist(args.paths or [sample_photo()], args.shard)))
         output = None if args.output is None else stack.enter_context(CaptionFile(args.output, decoding))

@@ -27,6 +27,10 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 def data_options(args: argparse.Namespace) -> "DataOptions":
     from modeling_sea.data.annotations import DataOptions
+    from modeling_sea.inference.trained_splits import with_trained_splits
 
     values = {field.name: getattr(args, field.name) for field in dataclasses.fields(DataOptions)}
-    return DataOptions(**{name: value for name, value in values.items() if value is not None})
+    given = {name: value for name, value in values.items() if value is not None}
+    if getattr(args, "model", None) and getattr(args, "data", None):
+        given = with_trained_splits(given, args.model, args.data)
+    return DataOptions(**given)

@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     from modeling_sea.inference.demo import build_demo, serve
     from modeling_sea.inference.streaming import Decoding
 
-    page = build_demo(*load_model(args), Decoding(args.num_beams, args.max_new_tokens))
+    page = build_demo(*load_model(args), Decoding(args.num_beams, args.max_new_tokens, float32=args.float32))
     print_result(serve(page, args.host, args.port))
     print_note("Open that address in a browser. Ctrl-C stops the demo.")
     try:

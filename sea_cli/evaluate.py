@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     model, processor = load_model(args)
     keeper = ScoreKeeper(location, model)
 
-    decoding = Decoding(args.num_beams, args.max_new_tokens)
+    decoding = Decoding(args.num_beams, args.max_new_tokens, float32=args.float32)
     results = caption_images(model, processor, list(rows["image"]), decoding, batch_size=args.batch_size)
     examples = collect_examples(rows, with_progress(results, len(rows)), args.skip_bad)
     captions = [example.caption for example in examples]

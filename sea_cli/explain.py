@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     picture = open_image(image, allow_url=True)
     output = args.output or free_name(Path(), [Path(image).stem, "attention"], ".png")
     prepare(output, "--output", args.overwrite)
-    decoding = Decoding(args.num_beams, args.max_new_tokens, args.prefix)
+    decoding = Decoding(args.num_beams, args.max_new_tokens, args.prefix, float32=args.float32)
     explanation = explain(*load_model(args), picture, decoding, args.caption)
 
     drawing = draw_explanation(explanation)

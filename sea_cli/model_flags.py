@@ -21,6 +21,7 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
     add("--device", metavar="NAME", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     add("--num_beams", type=positive, metavar="N", help="1 is greedy (default: the model's, usually 5)")
     add("--max_new_tokens", type=positive, metavar="N", help="the length limit (default: the model's)")
+    add("--float32", action="store_true", help="on a GPU too, which otherwise runs in bfloat16")
     if batches:
         add("--batch_size", type=positive, metavar="N", help="images at once (default: 16, or 64 on a GPU)")
 

@@ -72,9 +72,9 @@ def _summary(run: "Run") -> str:
     if best["step"] == 0:
         return f"No epoch beat validation CIDEr {best['cider']:.1f}, so {folder} holds the starting model."
     before = f"{start['cider']:.1f} before training, and " if start else ""
-    epoch = best["step"] / run.plan.steps_per_epoch
+    which = f"the {best['network']}, at epoch {best['step'] / run.plan.steps_per_epoch:.3g}"
     lines = [
-        f"Validation CIDEr: {before}{best['cider']:.1f} at best (the {best['network']}, at epoch {epoch:.3g}).",
+        f"Validation CIDEr: {before}{best['cider']:.1f} at best ({which}).",
         f"That model is in {folder}.",
     ]
     if start and start["cider"] > best["cider"]:

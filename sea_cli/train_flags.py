@@ -103,7 +103,10 @@ _SHARED: _Flags = {
         "fp16": (bool, "the same as --mixed_precision fp16"),
         "use_cpu": (bool, "even if there is a GPU"),
         "torch_compile": (bool, "compile the teacher-forced pass"),
-        "dataloader_num_workers": (int, "processes that load batches (default: up to 8 with a GPU, else 0)"),
+        "dataloader_num_workers": (
+            int,
+            "batches loaded ahead, in threads (default: up to 8 with a GPU, else 0)",
+        ),
         "ddp_timeout": (int, "seconds that processes wait for each other"),
     },
 }

@@ -45,4 +45,4 @@ def test_the_gpu_benchmark_runs_at_a_small_size_on_any_device(tiny_tower, tmp_pa
     rows = list(
         gpu.measure(tmp_path, SMALL | {"vision_tower": str(tiny_tower)}, images=2, budget=0, batch_size=2)
     )
-    assert len(rows) == 6 and all(float(result.split()[0]) > 0 for _, result, *_ in rows)
+    assert len(rows) == 8 and all(float(result.split()[0]) > 0 for _, result, *_ in rows)

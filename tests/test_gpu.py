@@ -1,4 +1,4 @@
-"""Runs on a CUDA GPU, and skips without one."""
+"""Run as `pytest tests/test_gpu.py`: otherwise the GPU is hidden. Skips without one."""
 
 import copy
 import warnings
@@ -9,7 +9,7 @@ from accelerate.state import AcceleratorState
 
 from benchmarks import stepping
 from modeling_sea.inference.loading import load_captioner
-from modeling_sea.inference.streaming import caption_images
+from modeling_sea.inference.streaming import Decoding, caption_images
 from tests.tiny import features, tiny_model
 from tests.training.runs import first_moment, record, relative_gap, train
 
@@ -25,26 +25,34 @@ def test_search_finds_what_it_finds_on_the_cpu(options):
     assert torch.equal(on_gpu.cpu(), model.generate(image_features=features(8), **options))
 
 
-def test_bfloat16_captions_mostly_agree_with_the_cpus(trained_run, shapes):
+@pytest.mark.parametrize(("float32", "share"), [(True, 0.99), (False, 0.8)])
+def test_captions_agree_with_the_cpus(float32, share, trained_run, shapes):
     model, processor = load_captioner(trained_run)
     paths = sorted(map(str, shapes.parent.glob("train_*.png")))
     cpu, gpu = (
-        [each.captions[0].text for each in caption_images(model.to(d), processor, paths)]
+        [
+            each.captions[0].text
+            for each in caption_images(model.to(d), processor, paths, Decoding(float32=float32))
+        ]
         for d in ("cpu", "cuda")
     )
-    assert sum(a == b for a, b in zip(cpu, gpu, strict=True)) >= 0.8 * len(paths)
+    assert sum(a == b for a, b in zip(cpu, gpu, strict=True)) >= share * len(paths)
 
 
 @pytest.mark.parametrize("stage", ["xe", "scst"])
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
-def test_training_picks_the_gpu_and_resumes(stage, precision, tiny_flags, shapes, trained_run, tmp_path):
+def test_training_picks_the_gpu_and_resumes(
+    stage, precision, tiny_flags, shapes, trained_run, tmp_path, capsys
+):
     flags = tiny_flags if stage == "xe" else ["--data", str(shapes), "--model", str(trained_run)]
     extra = f"--mixed_precision {precision} --lr_scheduler_type constant --warmup_steps 0"
     extra += " --distillation_weight 0.1"
     for steps in (8, 12):
         AcceleratorState._reset_state(reset_partial_state=True)
         assert train(stage, tmp_path, flags, f"{extra} --patience 99 --max_steps {steps}") == 0
+    assert "Resuming from" in capsys.readouterr().err
     run = record(tmp_path)
+    assert [entry["step"] for entry in run["history"] if "eval_cider" in entry][-3:] == [6, 8, 12]
     assert (run["step"], run["settings"]["use_cpu"]) == (12, False)
     assert run["settings"]["mixed_precision"] == {"auto": "bf16", "fp16": "fp16"}[precision]
 

@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,12 @@ def is_partial(path: Path) -> bool:
     return path.name.startswith(_PARTIAL)
 
 
-def remove_partial(folder: Path) -> None:
-    """Clear what killed writers left. Only for a folder that no one else is writing to."""
+def remove_partial(folder: Path, older_than: float = 0) -> None:
+    """Clear what killed writers left. Where others may be writing, give an age in seconds."""
     for path in folder.glob(f"{_PARTIAL}*"):
-        _remove(path)
+        with suppress(FileNotFoundError):
+            if not older_than or time.time() - path.stat().st_mtime > older_than:
+                _remove(path)
 
 
 def write_json(path: Path, content: Any) -> None:

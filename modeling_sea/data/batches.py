@@ -1,17 +1,19 @@
 """Which images each process gets at each step, and the tensors made of them."""
 
+import itertools
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
 
 from modeling_sea.data.features import ImageInputs
+from modeling_sea.data.prefetch import map_ahead
 from modeling_sea.model.processing_sea_caption import IGNORED, SEAProcessor, pad_labels
+
+Batch = dict[str, Any]
 
 
 class Share(NamedTuple):
@@ -21,7 +23,7 @@ class Share(NamedTuple):
     rows: list[int]
 
 
-@dataclass
+@dataclass(frozen=True)
 class BatchPlan:
     """The order of the data depends on the seed and the epoch alone, so resuming needs only the step."""
 
@@ -31,27 +33,26 @@ class BatchPlan:
     processes: int = 1
     process: int = 0
     seed: int = 0
-    epoch: int = 0
-    first_step: int = 0  # within the epoch
 
     @property
     def steps_per_epoch(self) -> int:
         return math.ceil(self.rows / self.images_per_step)
 
-    def __len__(self) -> int:
-        return (self.steps_per_epoch - self.first_step) * self.accumulation
+    def shares(self, first_step: int = 0) -> Iterator[Share]:
+        """This process's, `accumulation` for each step, without end."""
+        first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
+        for epoch in itertools.count(first_epoch):
+            order = np.random.default_rng([self.seed, epoch]).permutation(self.rows)
+            for start in range(skipped * self.images_per_step, self.rows, self.images_per_step):
+                step = order[start : start + self.images_per_step]
+                for share in np.array_split(step, self.accumulation * self.processes)[
+                    self.process :: self.processes
+                ]:
+                    yield Share(epoch, share.tolist())
+            skipped = 0
 
-    def __iter__(self) -> Iterator[Share]:
-        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.rows)
-        for start in range(self.first_step * self.images_per_step, self.rows, self.images_per_step):
-            shares = np.array_split(
-                order[start : start + self.images_per_step], self.accumulation * self.processes
-            )
-            for share in shares[self.process :: self.processes]:
-                yield Share(self.epoch, share.tolist())
 
-
-class ReferenceBatches(torch.utils.data.Dataset):
+class ReferenceBatches:
     """Images and their references, as text. An empty share gets a stand-in image, marked as `unused`.
 
     Every process must take part in every backward pass, whether or not it has anything to add.
@@ -63,7 +64,7 @@ class ReferenceBatches(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitems__(self, share: Share) -> dict[str, Any]:
+    def load(self, share: Share) -> Batch:
         rows = share.rows or [0]
         return {
             "images": self.inputs.load([self.images[row] for row in rows]),
@@ -72,7 +73,7 @@ class ReferenceBatches(torch.utils.data.Dataset):
         }
 
 
-class LabelBatches(torch.utils.data.Dataset):
+class LabelBatches:
     """The model's arguments for teacher forcing, and `labels` for the real positions only."""
 
     def __init__(
@@ -80,12 +81,10 @@ class LabelBatches(torch.utils.data.Dataset):
     ) -> None:
         self.source, self.processor = source, processor
         self.captions_per_image, self.seed = captions_per_image, seed
+        processor.targets([""])  # a tokenizer's first call changes its settings, which threads must not
 
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def __getitems__(self, share: Share) -> dict[str, torch.Tensor]:
-        batch = self.source.__getitems__(share)
+    def load(self, share: Share) -> Batch:
+        batch = self.source.load(share)
         chosen = [self._choose(row, share.epoch) for row in share.rows or [0]]
         targets = iter(self.processor.targets([caption for captions in chosen for caption in captions]))
         labels = pad_labels([[next(targets) for _ in captions] for captions in chosen])
@@ -109,22 +108,19 @@ class LabelBatches(torch.utils.data.Dataset):
         return [captions[order[(epoch * wanted + offset) % len(captions)]] for offset in range(wanted)]
 
 
-def make_loader(batches: torch.utils.data.Dataset, plan: BatchPlan, workers: int, pin: bool) -> DataLoader:
-    return DataLoader(
-        batches,
-        batch_sampler=plan,  # type: ignore[arg-type]  # a batch is a Share, not a list
-        collate_fn=_unchanged,
-        num_workers=workers,
-        pin_memory=pin,
-        worker_init_fn=_leave_process_group,
-    )
+def load_ahead(
+    load: Callable[[Share], Batch], shares: Iterable[Share], ahead: int, device: torch.device
+) -> Iterator[Batch]:
+    """Loads in threads. Worker processes would die of a scheduler's SIGTERM before the run has saved."""
+
+    def load_pinned(share: Share) -> Batch:
+        with torch.cuda.device(device):  # a new thread would start a context on the first GPU
+            return _pinned(load(share))
+
+    return map_ahead(load_pinned if device.type == "cuda" else load, shares, ahead)
 
 
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-def _leave_process_group(worker: int) -> None:
-    """Ctrl-C goes to the whole group, and a dead worker would end the run before it has saved."""
-    if hasattr(os, "setpgrp"):
-        os.setpgrp()
+def _pinned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _pinned(each) for name, each in value.items()}
+    return value.pin_memory() if isinstance(value, torch.Tensor) else value

@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from modeling_sea.data.atomic_files import staged
+from modeling_sea.data.atomic_files import remove_partial, staged
 from modeling_sea.data.prefetch import in_batches, map_ahead
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.fingerprint import fingerprint
@@ -49,10 +49,11 @@ class FeatureCache:
     any number of processes and runs can share a cache.
     """
 
-    def __init__(self, root: Path, tower: VisionTower, processor: SEAProcessor) -> None:
+    def __init__(self, root: Path, tower: VisionTower, processor: SEAProcessor, bf16: bool = False) -> None:
+        self.bf16 = bf16  # the tower's arithmetic
         pixels = processor.image_size, processor.resize_mode, processor.image_mean, processor.image_std
         identity = [_PIXELS_VERSION, pixels, tower.name, tower.pooling, fingerprint(tower)]
-        self.folder = root / _digest(identity)
+        self.folder = root / (_digest(identity) + "-bf16" * bf16)
         self.bytes_per_image = 2 * tower.cells * tower.architecture["feature_size"]
         self._places: dict[str, tuple[Path, str]] = {}  # image file -> its shard and its key there
 
@@ -63,6 +64,8 @@ class FeatureCache:
             try:
                 with safe_open(shard, "np") as stored:
                     shards |= dict.fromkeys(stored.keys(), shard)
+            except FileNotFoundError:  # another process has just found it damaged
+                continue
             except SafetensorError:
                 logger.warning(f"{shard} is damaged, so its images are computed again.")
                 shard.unlink(missing_ok=True)
@@ -73,6 +76,7 @@ class FeatureCache:
     def announce(self, count: int) -> None:
         """Say what space `count` more images will take, and refuse if there is not that much."""
         self.folder.mkdir(parents=True, exist_ok=True)
+        remove_partial(self.folder, older_than=3600)
         needed, free = count * self.bytes_per_image, shutil.disk_usage(self.folder).free
         message = f"The features of {count:,} images will take {_size(needed)} in {self.folder}"
         if needed > free:
@@ -104,7 +108,8 @@ class FeatureCache:
             features: dict[str, Tensor] = {}
             for batch in batches:
                 keys, pixels = zip(*batch, strict=True)
-                grids = tower(torch.stack(pixels).to(device)).to("cpu", torch.float16)
+                with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+                    grids = tower(torch.stack(pixels).to(device)).to("cpu", torch.float16)
                 if not grids.isfinite().all():
                     raise SEAError(
                         f"{tower.name} gives features beyond float16. Pass --cache_features false."

@@ -8,10 +8,10 @@ from typing import Any
 
 from modeling_sea.data.atomic_files import write_json
 from modeling_sea.inference.loading import STARTER
+from modeling_sea.inference.trained_splits import RUN_FILE
 from modeling_sea.model.errors import SEAError
 
 PROVENANCE_FILE = "provenance.json"
-_RUN_FILE = "run.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 # Only what is listed is published, so that a setting added later cannot leak a path.
@@ -49,7 +49,7 @@ class Provenance:
 
 def read_provenance(folder: Path, weights: str | None) -> Provenance | None:
     """What a folder or run records of these weights, or with None, of its own."""
-    for name, parse in ((PROVENANCE_FILE, _from_file), (_RUN_FILE, _from_run)):
+    for name, parse in ((PROVENANCE_FILE, _from_file), (RUN_FILE, _from_run)):
         if (path := folder / name).is_file():
             try:
                 found = parse(json.loads(path.read_bytes()), weights)

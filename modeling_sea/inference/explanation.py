@@ -46,7 +46,7 @@ def explain(
 ) -> Explanation:
     """Explain the model's best caption of a picture from `open_image`, or else the one given."""
     assert model.tower is not None
-    with fast_precision(model.device):
+    with fast_precision(model.device, decoding.float32):
         images = {"image_features": model.tower(processor.pixels(picture)[None].to(model.device))}
         if caption is None:
             [captions] = caption_batch(model, processor, images, **decoding.options(model))

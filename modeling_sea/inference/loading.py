@@ -86,6 +86,6 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def fast_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """bfloat16 on a GPU that has it, and no change elsewhere."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
+def fast_precision(device: torch.device, float32: bool = False) -> AbstractContextManager[Any]:
+    """bfloat16 on a GPU that has it, unless `float32` is asked for, and no change elsewhere."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device) and not float32)

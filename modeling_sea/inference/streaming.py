@@ -24,6 +24,7 @@ class Decoding:
     max_new_tokens: int | None = None
     prefix: str | None = None  # words to continue
     top: int | None = None  # this many captions of each image, with their scores
+    float32: bool = False  # even on a GPU
 
     def __post_init__(self) -> None:
         if self.top and self.num_beams and self.top > self.num_beams:
@@ -36,6 +37,7 @@ class Decoding:
     def options(self, model: SEAForImageCaptioning) -> dict[str, Any]:
         """For `caption_batch`."""
         options = self._given(model)
+        options.pop("float32", None)
         if options.pop("top", None):
             options |= {"num_return_sequences": self.top, "with_scores": True}
         return options
@@ -67,7 +69,6 @@ def caption_images(
 ) -> Iterator[Result]:
     """One result for each path, in order, computed on the model's device as they are asked for."""
     size = batch_size or (16 if model.device.type == "cpu" else 64)
-    options = decoding.options(model)
 
     def decode(image: str) -> Decoded:
         # Shrunk in the thread that decoded it, so only one full-size photo for each thread exists.
@@ -84,7 +85,7 @@ def caption_images(
         batches = in_batches(map_ahead(decode, images, 2 * size), size)
     for batch in batches:
         readable = [pixels for _, pixels in batch if isinstance(pixels, Tensor)]
-        captions = iter(_caption(model, processor, readable, options) if readable else ())
+        captions = iter(_caption(model, processor, readable, decoding) if readable else ())
         for image, pixels in batch:
             yield Result(image, [], pixels) if isinstance(pixels, str) else Result(image, next(captions))
 
@@ -95,13 +96,13 @@ def _model_fills_the_cores(device: torch.device) -> bool:
 
 
 def _caption(
-    model: SEAForImageCaptioning, processor: SEAProcessor, pixels: list[Tensor], options: dict[str, Any]
+    model: SEAForImageCaptioning, processor: SEAProcessor, pixels: list[Tensor], decoding: Decoding
 ) -> list[list[Caption]]:
     batch = torch.empty(len(pixels), *pixels[0].shape, pin_memory=model.device.type == "cuda")
     torch.stack(pixels, out=batch)
     try:
-        with fast_precision(model.device):
-            return caption_batch(model, processor, {"pixel_values": batch}, **options)
+        with fast_precision(model.device, decoding.float32):
+            return caption_batch(model, processor, {"pixel_values": batch}, **decoding.options(model))
     except torch.OutOfMemoryError as error:
         raise SEAError(
             f"{model.device} has too little memory for {len(pixels)} images at once. Lower --batch_size."

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .configuration_sea_caption import SEACaptionConfig
+from .linear import Linear
 from .self_enhancement import GAINS, Attended, attend
 
 
@@ -19,10 +20,10 @@ class Attention(nn.Module):
         self.gain = GAINS[config.sea_gain] if placement in config.sea_placement else None
         self.suppression = config.sea_suppression
         width = self.heads * config.head_size
-        self.query = nn.Linear(config.d_model, width)
-        self.key = nn.Linear(config.d_model, width)
-        self.value = nn.Linear(config.d_model, width)
-        self.output = nn.Linear(width, config.d_model)
+        self.query = Linear(config.d_model, width)
+        self.key = Linear(config.d_model, width)
+        self.value = Linear(config.d_model, width)
+        self.output = Linear(width, config.d_model)
         self.dropout = nn.Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
 
@@ -56,8 +57,8 @@ class Attention(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, config: SEACaptionConfig) -> None:
         super().__init__()
-        self.expand = nn.Linear(config.d_model, config.ffn_dim)
-        self.contract = nn.Linear(config.ffn_dim, config.d_model)
+        self.expand = Linear(config.d_model, config.ffn_dim)
+        self.contract = Linear(config.ffn_dim, config.d_model)
         self.dropout = nn.Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
 

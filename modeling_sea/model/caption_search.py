@@ -31,7 +31,7 @@ def top_log_probabilities(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
         values, tokens = logits.topk(k)
     else:
         # topk is many times slower than amax, and the k best lie in the k blocks with the best maxima.
-        blocks = logits[..., :whole].unflatten(-1, (-1, _BLOCK)).amax(-1).topk(k).indices
+        blocks = _block_maxima(logits[..., :whole]).topk(k).indices
         members = (blocks[..., None] * _BLOCK + torch.arange(_BLOCK, device=logits.device)).flatten(-2)
         rest = torch.arange(whole, size, device=logits.device).expand(*members.shape[:-1], -1)
         candidates = torch.cat([members, rest], dim=-1)
@@ -39,6 +39,13 @@ def top_log_probabilities(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
         tokens = candidates.gather(-1, best)
     largest = values[..., :1]
     return values - largest - logits.sub_(largest).exp_().sum(-1, keepdim=True).log(), tokens
+
+
+def _block_maxima(logits: Tensor) -> Tensor:
+    if logits.stride(-1) == 1:
+        return logits.unflatten(-1, (-1, _BLOCK)).amax(-1)
+    # As `linear` may store them: amax is quick only when its output is laid out as its input is.
+    return logits.movedim(-1, 0).unflatten(0, (-1, _BLOCK)).amax(1).movedim(0, -1)
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from transformers import Cache
 
 from .configuration_sea_caption import SEACaptionConfig
+from .linear import linear
 from .self_enhancement import Attended
 
 
@@ -89,4 +90,10 @@ class Decoder(nn.Module, ABC):
 
     def next_logits(self, tokens: Tensor, state: DecoderState) -> Tensor:
         """Advance by one token for each of (images, captions), and return (images, captions, vocabulary)."""
-        return self.logits(self(tokens[..., None], state)).unflatten(0, tokens.shape)
+        hidden = self(tokens[..., None], state)
+        if type(self.head) not in (nn.Linear, type(None)):  # adapted or quantised
+            return self.logits(hidden).unflatten(0, tokens.shape)
+        weight = (self.head or self.embedding).weight
+        # Rounded to bfloat16, the logits of close candidates would tie or swap.
+        with torch.autocast(hidden.device.type, enabled=False):
+            return linear(hidden.to(weight.dtype), weight).unflatten(0, tokens.shape)

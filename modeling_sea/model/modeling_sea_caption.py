@@ -242,6 +242,8 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         if os.path.isfile(save_directory):
             raise SEAError(f"{save_directory} is a file. Give a folder.")
         pushing = {each.name: kwargs.pop(each.name) for each in fields(Publication) if each.name in kwargs}
+        if self.generation_config.num_beams == 1:
+            self.generation_config.length_penalty = None  # unused with one beam, and refused on saving
         before = self.config.store_tower
         wanted = before if store_tower is None else store_tower
         self.config.store_tower = wanted or self.config.tower_source is None

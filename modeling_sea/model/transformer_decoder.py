@@ -13,6 +13,7 @@ from .blocks import Attention, FeedForward
 from .configuration_sea_caption import SEACaptionConfig
 from .decoder_interface import AttentionRecord, Decoder, DecoderState
 from .errors import SEAError
+from .linear import Linear
 from .self_enhancement import Attended
 
 
@@ -49,7 +50,7 @@ class DecoderLayer(nn.Module):
         self.self_attention = Attention(config, "decoder_self")
         self.cross_attention = Attention(config, "cross")
         gates = self.levels if config.decoder_type == "meshed" else 0
-        self.gates = nn.ModuleList(nn.Linear(2 * config.d_model, config.d_model) for _ in range(gates))
+        self.gates = nn.ModuleList(Linear(2 * config.d_model, config.d_model) for _ in range(gates))
         self.feed_forward = FeedForward(config)
 
     def project_image(self, encoded: Tensor) -> dict[str, Tensor]:

@@ -27,13 +27,14 @@ class Checkpoints:
     def new(self, step: int, keep: int) -> Iterator[Path]:
         """Yields a folder to fill. Older checkpoints go only once it is safely in place."""
         self.path.mkdir(exist_ok=True)
-        for folder in self.damaged():
-            discard(folder)
-        with staged(self.path / f"checkpoint-{step}") as folder:
+        target = self.path / f"checkpoint-{step}"
+        with staged(target) as folder:
             folder.mkdir()
             yield folder
             write_json(folder / _SIZES, {file.name: file.stat().st_size for file in folder.iterdir()})
-        for folder in self._whole()[:-keep]:
+            if target.exists():  # damaged, or the run would have resumed from it
+                discard(target)
+        for folder in self.damaged() + self._whole()[:-keep]:
             discard(folder)
 
     def _all(self) -> list[Path]:
@@ -48,5 +49,5 @@ def _is_whole(folder: Path) -> bool:
     try:
         sizes = json.loads((folder / _SIZES).read_bytes())
         return all((folder / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, ValueError):
+    except (FileNotFoundError, ValueError):
         return False

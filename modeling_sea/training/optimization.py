@@ -25,7 +25,7 @@ def make_optimizer(
         lr=settings.learning_rate,
         betas=(settings.adam_beta1, settings.adam_beta2),
         eps=settings.adam_epsilon,
-        fused=True,
+        fused=settings.mixed_precision != "fp16",  # fused, it would not tell which steps overflowed
     )
     warmup = math.ceil(settings.warmup_steps * (total_steps if settings.warmup_steps < 1 else 1))
     return optimizer, LambdaLR(

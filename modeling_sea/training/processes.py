@@ -24,11 +24,14 @@ def join_processes(settings: Settings) -> tuple[PartialState, Settings]:
     state = PartialState(cpu=use_cpu, timeout=timedelta(seconds=settings.ddp_timeout))
     if state.num_processes != (launched := int(os.environ.get("WORLD_SIZE", 1))):
         raise SEAError(f"{launched} processes were launched, but they did not join. Use `accelerate launch`.")
+    precision = _precision(settings.mixed_precision, state.device)
+    if precision == "no":
+        os.environ.pop("ACCELERATE_MIXED_PRECISION", None)  # or Trainer would follow the launcher
     workers = settings.dataloader_num_workers
     return state, replace(
         settings,
         use_cpu=use_cpu,
-        mixed_precision=_precision(settings.mixed_precision, state.device),
+        mixed_precision=precision,
         batch_size=_global_batch(settings, state.num_processes),
         dataloader_num_workers=(0 if use_cpu else min(8, usable_cores())) if workers is None else workers,
     )

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import signal
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from torch import Tensor
 from transformers import TrainerState
 
 from modeling_sea.data.atomic_files import write_json
-from modeling_sea.data.batches import BatchPlan, ReferenceBatches
+from modeling_sea.data.batches import Batch, BatchPlan, ReferenceBatches, Share, load_ahead
 from modeling_sea.inference.score_records import ScoreRecord
 from modeling_sea.model.errors import SEAError
 from modeling_sea.training.curves import plot_curves
@@ -97,6 +98,11 @@ class Run:
             or self.progress.step % self.settings.save_steps == 0
             or bool(self.stop_signal)
         )
+
+    def stream(self, load: Callable[[Share], Batch]) -> Iterator[Batch]:
+        """This process's batches from the present step on."""
+        ahead = self.settings.dataloader_num_workers or 0
+        return load_ahead(load, self.plan.shares(self.progress.step), ahead, self.processes.device)
 
     def begin_step(self) -> None:
         """A step's randomness depends on the seed, the step and the process alone, so none is saved."""

@@ -27,16 +27,17 @@ from modeling_sea.data.atomic_files import (
     write_json,
 )
 from modeling_sea.inference.score_records import SCORES_FILE, ScoreRecord, weights_fingerprint
+from modeling_sea.inference.trained_splits import RUN_FILE
 from modeling_sea.model.configuration_sea_caption import FORMAT_VERSION
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.training.checkpoints import Checkpoints
+from modeling_sea.training.settings import Settings
 from modeling_sea.training.teacher import trained_weights
 
 logger = logging.getLogger(__name__)
 
-RUN_FILE = "run.json"
 _OTHER_NETWORK = "other_network.safetensors"
 _LOCK = ".lock"
 
@@ -56,9 +57,11 @@ class RunFolder:
                     f"--output_dir {self.path} is not empty, and holds no run. Choose a new folder."
                 )
             return
-        recorded = self.read()["decisive"]
+        run = self.read()
+        # A setting that did not yet exist when the run began had its default.
+        recorded = Settings(run["stage"]).decisive() | run["decisive"]
         if self.checkpoints.latest() is None:
-            if (self.path / "config.json").exists():
+            if run.get("step") and (self.path / "config.json").exists():
                 raise SEAError(
                     f"{self.path} holds a model, but no checkpoint to resume from. To train it further, "
                     "pass it as --model, with a new --output_dir."
@@ -95,7 +98,7 @@ class RunFolder:
         path = self.path / RUN_FILE
         try:
             run = json.loads(path.read_bytes())
-            version, _ = run["format_version"], run["decisive"]
+            version, *_ = run["format_version"], run["stage"], run["decisive"]
         except (ValueError, KeyError, TypeError) as error:
             raise SEAError(f"{path} is not the record of a SEA run. Choose a new --output_dir.") from error
         if version > FORMAT_VERSION:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
-from modeling_sea.data.batches import make_loader
 from modeling_sea.data.prefetch import in_batches
 from modeling_sea.training.progress_bar import StepBar
 from modeling_sea.training.rewards import Reward
@@ -32,6 +31,7 @@ class SCSTTrainer:
         )
         self.model, self.optimizer = self.accelerator.prepare(run.student, run.optimizer)
         self.health = Health()
+        self.steps = in_batches(run.stream(run.batches.load), self.settings.gradient_accumulation_steps)
         if run.checkpoint:
             self._restore(run.checkpoint)
 
@@ -51,17 +51,9 @@ class SCSTTrainer:
             name: value for name, value in settings.as_dict().items() if isinstance(value, int | float | str)
         }
         self.accelerator.init_trackers(settings.run_name or run.folder.path.resolve().name, scalars)
-        if run.checkpoint is None:
-            run.save(self.accelerator.scaler)  # the starting model is the one to beat
-        pin = self.accelerator.device.type == "cuda"
-        loader = make_loader(run.batches, run.plan, settings.dataloader_num_workers or 0, pin)
         while not run.should_stop:
-            run.plan.epoch, run.plan.first_step = divmod(run.progress.step, run.plan.steps_per_epoch)
-            for batches in in_batches(loader, settings.gradient_accumulation_steps):
-                self.step(batches)
-                self._report_and_save()
-                if run.should_stop:
-                    break
+            self.step(next(self.steps))
+            self._report_and_save()
         for tracker in self.accelerator.trackers:
             tracker.finish()
 

@@ -5,7 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate import PartialState
+from accelerate.utils import broadcast_object_list
 from safetensors.torch import load_file
 from tqdm.contrib.logging import logging_redirect_tqdm
 from transformers import set_seed
@@ -14,6 +16,7 @@ from modeling_sea.data.batches import ReferenceBatches
 from modeling_sea.inference.loading import load_captioner, locate_model
 from modeling_sea.inference.score_records import data_name
 from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.model.errors import SEAError
 from modeling_sea.training.networks import Networks, starting_networks
 from modeling_sea.training.processes import join_processes
 from modeling_sea.training.progress_bar import StepBar
@@ -25,6 +28,7 @@ from modeling_sea.training.settings import Settings
 from modeling_sea.training.teacher import twin
 from modeling_sea.training.trackers import check_trackers
 from modeling_sea.training.training_data import TrainingData, prepare_inputs, read_training_data
+from modeling_sea.training.unlearned_tokens import redraw_unlearned_tokens
 from modeling_sea.training.validation import Validation
 from modeling_sea.training.xe import train_xe
 
@@ -50,15 +54,22 @@ def train(settings: Settings) -> Run:
         folder.check(decisive)
         processes.wait_for_everyone()
         run = _set_up(settings, folder, data, decisive)
+        _check_length(run)
         run.update_folder()
-        if not run.finished:
-            _fit(run, reward)
+        try:
+            if not run.finished:
+                _fit(run, reward)
+        except torch.OutOfMemoryError as error:
+            raise SEAError(
+                f"{processes.device} ran out of memory. Raise --gradient_accumulation_steps, which keeps the "
+                "batch size, or if it was validating, lower --per_device_eval_batch_size."
+            ) from error
     return run
 
 
 def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive: dict[str, Any]) -> Run:
     set_seed(settings.seed)
-    checkpoint = folder.checkpoints.latest()
+    (checkpoint,) = broadcast_object_list([folder.checkpoints.latest()])  # machines' views may lag
     for damaged in folder.checkpoints.damaged():
         logger.warning(f"{damaged} is incomplete, so it is passed over.")
     if checkpoint:
@@ -70,7 +81,12 @@ def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive:
         network.to(PartialState().device)
 
     assert networks.student.tower is not None
+    listed = {*data.train.images, *data.validation.images}
     data, inputs = prepare_inputs(data, networks.student.tower, networks.processor, settings)
+    skipped = sorted(Path(image).name for image in listed - {*data.train.images, *data.validation.images})
+    decisive["undecodable images"] = skipped or None
+    folder.check(decisive)
+    PartialState().wait_for_everyone()
     description = {
         "stage": settings.stage,
         "data": {"name": data_name(settings.data), "images": len(data.train.images)},
@@ -80,6 +96,16 @@ def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive:
     batches = ReferenceBatches(*data.train, inputs)
     validation = Validation(*data.validation, inputs, networks.processor, settings)
     return Run(settings, folder, description, networks, batches, validation, checkpoint)
+
+
+def _check_length(run: Run) -> None:
+    """A run ends with a validation, so it cannot be told to end at a step that it has passed."""
+    step = run.progress.step
+    validated = any(entry["step"] == step and "eval_cider" in entry for entry in run.progress.history)
+    if step > run.total_steps or (step == run.total_steps and not validated):
+        raise SEAError(
+            f"{run.folder.path} has already taken {step} steps. To end it, give --max_steps {step + 1}."
+        )
 
 
 def _resumed_networks(checkpoint: Path, settings: Settings) -> Networks:
@@ -100,6 +126,14 @@ def _fit(run: Run, reward: Reward | None) -> None:
     )
     if settings.model and run.checkpoint is None:
         run.validate()
+        run.update_folder()  # for SCST, the starting model is the one to beat
+        captions = (caption for row in run.batches.captions for caption in row)
+        if reward is None and (
+            count := redraw_unlearned_tokens([*run.networks.values()], run.processor, captions)
+        ):
+            logger.info(
+                f"The captions use {count:,} tokens that the model never learned. Those start afresh."
+            )
     hidden = settings.disable_tqdm or not run.processes.is_main_process
     with (
         run.interruption.watched(),

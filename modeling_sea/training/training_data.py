@@ -13,7 +13,7 @@ from modeling_sea.data.annotations import read_annotations
 from modeling_sea.data.cache_folder import cache_folder
 from modeling_sea.data.features import FeatureCache, ImageInputs, Pixels
 from modeling_sea.data.prefetch import map_ahead
-from modeling_sea.inference.loading import fast_precision
+from modeling_sea.inference.loading import has_bf16
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.vision_tower import VisionTower
@@ -62,7 +62,8 @@ def prepare_inputs(
     suspects = images if settings.skip_bad else []
     if settings.cache_features:
         root = Path(settings.feature_cache_dir or cache_folder("features"))
-        inputs = cache = FeatureCache(root, tower, processor)
+        bf16 = settings.mixed_precision != "no" and has_bf16(PartialState().device)
+        inputs = cache = FeatureCache(root, tower, processor, bf16)
         suspects = _fill(cache, images, tower, processor, settings)
 
     def fault(image: str) -> str | None:
@@ -97,10 +98,7 @@ def _fill(
     for count, index in rounds.items():
         state.wait_for_everyone()
         if own := sorted(set(missing).intersection(images[index::count])):
-            with fast_precision(state.device):
-                cache.fill(
-                    own, tower, processor, progress=state.is_main_process and not settings.disable_tqdm
-                )
+            cache.fill(own, tower, processor, progress=state.is_main_process and not settings.disable_tqdm)
         state.wait_for_everyone()
         missing = cache.missing(missing)
     return missing

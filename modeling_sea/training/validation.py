@@ -58,7 +58,7 @@ class Validation:
         was_training = model.training
         model.eval()
         found = []
-        with fast_precision(model.device):
+        with fast_precision(model.device, float32=self.settings.mixed_precision == "no"):
             for images, inputs in zip(own, loaded, strict=True):
                 captions = caption_batch(model, self.processor, inputs)
                 found += [(image, best.text) for image, (best, *_) in zip(images, captions, strict=True)]

@@ -1,12 +1,13 @@
 """Cross-entropy training, on Transformers' Trainer."""
 
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
 
-from modeling_sea.data.batches import LabelBatches, make_loader
+from modeling_sea.data.batches import Batch, LabelBatches
 from modeling_sea.model.processing_sea_caption import IGNORED
 from modeling_sea.training import losses
 from modeling_sea.training.progress_bar import StepBar
@@ -25,7 +26,7 @@ def _arguments(run: Run) -> TrainingArguments:
     shares = run.processes.num_processes * settings.gradient_accumulation_steps
     passed_on = ("gradient_accumulation_steps", "max_grad_norm", "learning_rate", "logging_steps", "seed")
     return _OneGpuPerProcess(
-        output_dir=str(run.folder.checkpoints.path),
+        output_dir=str(run.folder.path / "logs"),  # only trackers write there
         max_steps=run.total_steps,
         per_device_train_batch_size=settings.batch_size // shares,
         bf16=settings.mixed_precision == "bf16",
@@ -36,7 +37,6 @@ def _arguments(run: Run) -> TrainingArguments:
         run_name=settings.run_name or run.folder.path.resolve().name,
         save_strategy="no",  # the run decides when to validate and save
         logging_nan_inf_filter=False,  # it would hide a bad loss, and wait for the device at each step
-        accelerator_config={"non_blocking": run.processes.device.type == "cuda"},
         ddp_timeout=settings.ddp_timeout,
         ddp_broadcast_buffers=False,
         ddp_find_unused_parameters=False,
@@ -48,20 +48,29 @@ class XETrainer(Trainer):
     def __init__(self, run: Run, bar: StepBar) -> None:
         super().__init__(run.student, _arguments(run), optimizers=(run.optimizer, run.scheduler))
         self.run = run
-        self.model_accepts_loss_kwargs = True  # so that Trainer counts tokens, and does not divide again
+        labelled = LabelBatches(
+            run.batches, run.processor, run.settings.captions_per_image, run.settings.seed
+        )
+        self.batches = run.stream(labelled.load)
+        self.model_accepts_loss_kwargs = True  # so that Trainer does not divide the loss again
         self.remove_callback(ProgressCallback)  # both print to standard output, which is for results
         self.remove_callback(PrinterCallback)
         self.add_callback(_FollowRun(run, bar, self.accelerator))
 
     def get_train_dataloader(self) -> DataLoader:
-        run, settings = self.run, self.run.settings
-        batches = LabelBatches(run.batches, run.processor, settings.captions_per_image, settings.seed)
-        return make_loader(
-            batches, run.plan, settings.dataloader_num_workers or 0, self.args.device.type == "cuda"
-        )
+        """Only tells Trainer how long an epoch is. The batches come from the run, which knows its place."""
+        return DataLoader(range(self.run.plan.steps_per_epoch * self.run.plan.accumulation))  # type: ignore[arg-type]
 
-    def _prepare_inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: tensor.to(self.args.device, non_blocking=True) for name, tensor in inputs.items()}
+    def get_batch_samples(
+        self, epoch_iterator: Any, num_batches: int, device: Any
+    ) -> tuple[list[Batch], Tensor]:
+        """A step's batches, on the device without waiting for it, and the tokens of all processes."""
+        batches = [
+            {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+            for batch in islice(self.batches, num_batches)
+        ]
+        tokens = sum((batch["labels"] != IGNORED).sum() for batch in batches)
+        return batches, self.accelerator.reduce(tokens, "sum")
 
     def compute_loss(
         self,
@@ -100,9 +109,6 @@ class XETrainer(Trainer):
 class _FollowRun(TrainerCallback):
     def __init__(self, run: Run, bar: StepBar, accelerator: Any) -> None:
         self.run, self.bar, self.accelerator = run, bar, accelerator
-
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.run.plan.epoch = state.global_step // self.run.plan.steps_per_epoch
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.run.begin_step()

@@ -5,7 +5,6 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-import torch
 
 from modeling_sea.inference import streaming
 from modeling_sea.inference.caption_file import CaptionFile
@@ -60,17 +59,6 @@ def test_results_come_in_order_and_read_little_ahead(captioner, monkeypatch, tak
     assert [result.image for result in results] == names * 2 and next(taken) <= 13
     assert [len(result.captions) for result in results] == [1, 0, 0, 0] * 2
     assert results[1].error == "no.jpg: no such file."
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_nearly_the_scores_of_the_cpu(captioner):
-    model, processor = captioner
-    [expected] = caption_images(model, processor, [sample_photo()], Decoding(top=1))
-    try:
-        [found] = caption_images(model.cuda(), processor, [sample_photo()], Decoding(top=1))
-    finally:
-        model.cpu()
-    assert found.captions[0].score == pytest.approx(expected.captions[0].score, abs=0.2)
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.json"])

@@ -46,7 +46,7 @@ def test_without_java_the_other_scores_come_with_a_remedy(monkeypatch, tmp_path)
 
 def test_without_pycocoevalcap_the_note_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocoevalcap.meteor.meteor", None)
-    assert "modeling_sea[java]" in score_captions(PREDICTIONS, REFERENCES, meteor=True).notes[-1]
+    assert "pip install pycocoevalcap" in score_captions(PREDICTIONS, REFERENCES, meteor=True).notes[-1]
 
 
 def test_a_crash_of_meteor_is_reported_in_one_line(monkeypatch):

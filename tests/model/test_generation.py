@@ -6,6 +6,7 @@ from transformers import GenerationConfig, GenerationMixin
 from modeling_sea import SEAError
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.model.caption_search import SpecialTokens, beam_search, sample, top_log_probabilities
+from modeling_sea.model.linear import linear
 from tests.tiny import END, PAD, START, features, tiny_model
 
 SPECIAL = SpecialTokens(START, END, PAD)
@@ -54,14 +55,31 @@ def test_beam_search_matches_a_literal_one(beams, returned):
 
 
 @pytest.mark.parametrize("size", [7, 1280, 4000, 49408])
-def test_the_quick_top_k_equals_the_plain_one(size):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_quick_top_k_equals_the_plain_one(size, transposed):
     logits = torch.randn(3, 2, size, generator=torch.Generator().manual_seed(0)) * 5
     logits[0, 0, -2:] += 30  # beyond the last whole block
     logits[1, 0, :5] += 30  # all in one block
     expected = logits.log_softmax(-1).topk(5)
-    values, tokens = top_log_probabilities(logits, 5)
+    stored = logits.movedim(-1, 0).contiguous().movedim(0, -1) if transposed else logits
+    values, tokens = top_log_probabilities(stored, 5)
     assert torch.equal(tokens, expected.indices)
     assert_close(values, expected.values)
+
+
+@pytest.mark.parametrize("shape", [(3, 8), (80, 8), (3, 20, 8), (300, 8)])
+@pytest.mark.parametrize("bias", [None, torch.arange(5.0)])
+def test_the_quick_linear_layer_equals_the_plain_one(shape, bias):
+    inputs, weight = torch.randn(shape), torch.randn(5, 8)
+    with torch.no_grad():
+        assert_close(linear(inputs, weight, bias), torch.nn.functional.linear(inputs, weight, bias))
+
+
+def test_search_compares_float32_logits_under_mixed_precision():
+    model = tiny_model()
+    with torch.autocast("cpu", torch.bfloat16):
+        state = model.decoder.start(model.encode(image_features=features()))
+        assert model.decoder.next_logits(torch.full((3, 1), START), state).dtype == torch.float32
 
 
 def test_samples_follow_the_model_and_carry_their_scores():

@@ -3,11 +3,12 @@ import os
 import socket
 import subprocess
 import sys
+from itertools import islice
 
 import pytest
 
 from modeling_sea.data.batches import BatchPlan
-from tests.training.runs import command, first_moment, record, relative_gap, train
+from tests.training.runs import assert_same_run, command, first_moment, record, relative_gap, train
 
 EXACT = "--dropout 0 --max_grad_norm 0 --per_device_eval_batch_size 4"  # 11 validation images: 4 + 4 + 3
 STAGE = {"xe": "", "scst": "--search beam"}
@@ -17,9 +18,22 @@ CASES = {
     "epoch": "--max_steps 6 --gradient_accumulation_steps 2 --learning_rate 1e-9 --adam_beta1 0",
 }
 SCRIPT = """
-import json, sys
+import json, os, signal, sys
+from modeling_sea.training.run import Run
 from sea_cli.main import main
 for words in json.loads(sys.argv[1]):
+    assert main(words) == 0
+
+# Only the second process is signalled, at step 3. Both must stop at the same step, and then resume.
+begin = Run.begin_step
+def signalled(run):
+    if run.progress.step == 2 and run.processes.process_index == 1:
+        os.kill(os.getpid(), signal.SIGTERM)
+    begin(run)
+for words in json.loads(sys.argv[2]):
+    Run.begin_step = signalled
+    assert main(words) == 128 + signal.SIGTERM
+    Run.begin_step = begin
     assert main(words) == 0
 """
 
@@ -32,6 +46,14 @@ def two_processes(tmp_path_factory, stage_flags):
         for stage, flags in stage_flags.items()
         for case, extra in CASES.items()
     ]
+    resumed, unbroken = (
+        [
+            command(stage, folder / f"{stage}-{name}", flags, "--max_steps 8 --save_steps 4")
+            for stage, flags in stage_flags.items()
+        ]
+        for name in ("resumed", "unbroken")
+    )
+    arguments = json.dumps(commands + unbroken), json.dumps(resumed)
     (folder / "script.py").write_text(SCRIPT)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -44,7 +66,7 @@ def two_processes(tmp_path_factory, stage_flags):
             "accelerate.commands.launch",
             *launch,
             folder / "script.py",
-            json.dumps(commands),
+            *arguments,
         ],
         env=os.environ
         | {"GLOO_SOCKET_IFNAME": "lo", "SEA_CACHE": str(folder / "cache"), "OMP_NUM_THREADS": "1"},
@@ -69,6 +91,10 @@ def test_two_processes_compute_the_gradient_of_one(
     assert gap < 1e-5
 
 
+def test_a_signal_to_one_process_stops_both_and_they_resume(stage, two_processes):
+    assert_same_run(two_processes / f"{stage}-resumed", two_processes / f"{stage}-unbroken")
+
+
 def test_the_same_weights_get_the_same_validation_score(two_processes, stage_flags, tmp_path):
     assert train("scst", tmp_path, stage_flags["scst"], f"{EXACT} --max_steps 1 --use_cpu") == 0
     alone, shared = (record(folder)["start"]["record"] for folder in (tmp_path, two_processes / "scst-step"))
@@ -83,18 +109,20 @@ def test_each_images_features_are_computed_once(two_processes):
     assert [len(keys) for keys in shards] == [26, 26] and len({key for keys in shards for key in keys}) == 52
 
 
+def epoch(number, accumulation=1, *place):
+    return list(islice(BatchPlan(41, 12, accumulation, *place).shares(4 * number), 4 * accumulation))
+
+
 @pytest.mark.parametrize(("processes", "accumulation"), [(1, 1), (2, 1), (3, 2)])
 def test_each_step_has_the_same_images_however_it_is_shared(processes, accumulation):
-    plans = [
-        list(BatchPlan(41, 12, accumulation, processes, process, epoch=3)) for process in range(processes)
-    ]
+    plans = [epoch(3, accumulation, processes, process) for process in range(processes)]
     steps = [
         sorted(row for plan in plans for share in plan[start : start + accumulation] for row in share.rows)
         for start in range(0, len(plans[0]), accumulation)
     ]
-    assert steps == [sorted(share.rows) for share in BatchPlan(41, 12, epoch=3)]
+    assert steps == [sorted(share.rows) for share in epoch(3)]
     assert sorted(row for step in steps for row in step) == list(range(41))
-    assert steps != [sorted(share.rows) for share in BatchPlan(41, 12, epoch=4)]
+    assert steps != [sorted(share.rows) for share in epoch(4)]
 
 
 def test_a_batch_that_does_not_divide_is_rounded_with_a_notice(stage_flags, tmp_path, capsys):

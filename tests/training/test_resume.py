@@ -1,4 +1,5 @@
 import errno
+import json
 import multiprocessing
 import os
 import random
@@ -162,3 +163,22 @@ def test_a_folder_in_use_is_refused(stage, flags, tmp_path, capsys):
     with RunFolder(tmp_path).claimed():
         assert train(stage, tmp_path, flags) == 1
     assert "in use by another run" in capsys.readouterr().err
+
+
+def test_a_run_cannot_be_ended_at_a_step_that_it_has_passed(stage_flags, tmp_path, monkeypatch, capsys):
+    flags = [*stage_flags["xe"], "--lr_scheduler_type", "constant", "--warmup_steps", "0"]
+    with monkeypatch.context() as patch:
+        at_step(patch, 3, lambda run: os.kill(os.getpid(), signal.SIGTERM))
+        assert train("xe", tmp_path, flags) == 128 + signal.SIGTERM
+    assert train("xe", tmp_path, flags, "--max_steps 3") == 1
+    assert "give --max_steps 4" in capsys.readouterr().err
+    assert train("xe", tmp_path, flags, "--max_steps 4") == 0
+
+
+def test_a_run_from_before_a_setting_existed_resumes(stage, flags, unbroken, tmp_path):
+    shutil.copytree(unbroken / stage, tmp_path / "old")
+    run = record(tmp_path / "old")
+    del run["decisive"]["distill_on"]
+    (tmp_path / "old/run.json").write_text(json.dumps(run))
+    assert train(stage, tmp_path / "old", flags, f"{SCHEDULE} --distill_on probs") == 1
+    assert train(stage, tmp_path / "old", flags, SCHEDULE) == 0

@@ -6,9 +6,11 @@ import sys
 
 import pytest
 import torch
+from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 from transformers import pipeline
 
+from modeling_sea import STARTER, SEAProcessor
 from modeling_sea.data.shapes import write_shapes
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.inference.score_records import read_records
@@ -128,43 +130,36 @@ def test_bfloat16_gives_nearly_the_same_gradient(stage_flags, tmp_path):
 
 
 def test_one_caption_an_image_takes_each_in_turn(tiny_flags, tmp_path, monkeypatch):
-    from modeling_sea import SEAProcessor
-
     seen, targets = [], SEAProcessor.targets
     monkeypatch.setattr(
         SEAProcessor, "targets", lambda self, captions: (seen.extend(captions), targets(self, captions))[1]
     )
     assert train("xe", tmp_path, tiny_flags, "--captions_per_image 1 --num_train_epochs 2") == 0
-    assert len(seen) == 82 and sum("picture" in caption for caption in seen) == 41
+    assert len([*filter(None, seen)]) == 82 and sum("picture" in caption for caption in seen) == 41
 
 
-@pytest.mark.parametrize(
-    "caption",
-    ["Trail 270, 1.5L", "Ein großer Hund läuft.", "दो कुत्ते", "一只狗在草地上奔跑，很开心。"],
-)
-def test_fine_tuning_learns_any_text_as_typed(caption, trained_run, shapes, tmp_path, capsys):
-    rows = [{"image": f"train_{index:04}.png", "caption": caption} for index in range(10)]
+def test_fine_tuning_the_starter_learns_any_text_as_typed(tmp_path, capsys):
+    captions = {
+        "red": "Trail 270, 1.5L",
+        "green": "Ein großer Hund läuft.",
+        "blue": "एक कुत्ता घास पर दौड़ रहा है",  # 65 bytes, so the length limit must grow
+        "black": "一只狗在草地上奔跑，很开心。",
+    }
+    rows = []
+    for index, (colour, caption) in enumerate(captions.items()):
+        picture = Image.new("RGB", (64, 64), "white")
+        ImageDraw.Draw(picture).regular_polygon((32, 32, 28), 3 + index, fill=colour)
+        for split in ("train", "validation"):
+            picture.save(tmp_path / f"{colour}-{split}.png")
+            rows.append({"image": f"{colour}-{split}.png", "caption": caption, "split": split})
     (tmp_path / "data.json").write_text(json.dumps(rows))
-    flags = [
-        "--data",
-        str(tmp_path / "data.json"),
-        "--images",
-        str(shapes.parent),
-        "--model",
-        str(trained_run),
-    ]
-    assert (
-        train(
-            "xe", tmp_path / "run", flags, "--max_steps 100 --eval_steps 100 --learning_rate 1e-2 --dropout 0"
-        )
-        == 0
-    )
-    assert "before training" in capsys.readouterr().out
-    (result,) = pipeline("image-to-text", model=str(tmp_path / "run"))(str(shapes.parent / "test_0000.png"))
-    assert result["generated_text"] == caption
-    assert (
-        load_captioner(tmp_path / "run")[1].tokenizer.vocab == load_captioner(trained_run)[1].tokenizer.vocab
-    )
+    flags = ["--data", str(tmp_path / "data.json"), "--model", "starter"]
+    assert train("xe", tmp_path / "run", flags, "--max_steps 120 --eval_steps 120 --learning_rate 1e-3") == 0
+    assert "0.0 before training, and 1000.0 at best" in capsys.readouterr().out
+    captioner = pipeline("image-to-text", model=str(tmp_path / "run"))
+    found = captioner([str(tmp_path / f"{colour}-train.png") for colour in captions])
+    assert [best["generated_text"] for (best,) in found] == list(captions.values())
+    assert captioner.tokenizer.vocab == SEAProcessor.from_pretrained(STARTER).tokenizer.vocab
 
 
 def test_captions_beyond_a_chosen_limit_are_counted(tiny_flags, tmp_path, capsys):
@@ -189,6 +184,9 @@ def test_a_truncated_image_is_refused_or_skipped_aloud(cached, tiny_flags, tmp_p
     assert train("xe", tmp_path / "run", tiny_flags, f"{extra} --skip_bad") == 0
     assert "train_0002.png" in capsys.readouterr().err
     assert record(tmp_path / "run")["data"]["images"] == 4
+    shutil.copy(data.parent / "train_0001.png", broken)
+    assert train("xe", tmp_path / "run", tiny_flags, f"{extra} --skip_bad") == 1
+    assert "undecodable images ['train_0002.png']" in capsys.readouterr().err
 
 
 def test_trackers_receive_the_scores(stage, flags, tmp_path):
@@ -276,3 +274,47 @@ def test_an_unknown_flag_is_refused_without_loading_torch(capsys):
         "[build_parser(name) for name in COMMANDS]; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_greedy_validation_saves_a_greedy_model(stage, flags, tmp_path):
+    assert train(stage, tmp_path, flags, "--max_steps 1 --num_beams 1") == 0
+    assert load_captioner(tmp_path)[0].generation_config.num_beams == 1
+
+
+def test_later_commands_split_the_data_as_the_run_did(tiny_flags, shapes, tmp_path, capsys):
+    assert train("xe", tmp_path / "run", tiny_flags, "--max_steps 1 --split_column none --split_seed 7") == 0
+
+    def scored(name, *flags):
+        words = [
+            "--data",
+            str(shapes),
+            "--model",
+            str(tmp_path / "run"),
+            "--output_dir",
+            str(tmp_path / name),
+        ]
+        assert main(["evaluate", *words, *flags]) == 0
+        return [each["image_id"] for each in json.loads((tmp_path / name / "predictions.json").read_text())]
+
+    assert scored("a") == scored("b", "--split_column", "none", "--split_seed", "7")
+    assert "was trained with" not in capsys.readouterr().err
+    assert scored("c", "--split_seed", "8") != scored("d")
+    assert "was trained with --split_seed 7" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_names_a_remedy_that_is_accepted(stage, flags, tmp_path, monkeypatch, capsys):
+    def exhausted(run):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "begin_step", exhausted)
+        assert train(stage, tmp_path, flags, "--max_steps 1") == 1
+    assert "--gradient_accumulation_steps" in capsys.readouterr().err
+    assert train(stage, tmp_path, flags, "--max_steps 1 --gradient_accumulation_steps 2") == 0
+
+
+def test_a_flag_for_float32_overrides_the_launcher(stage_flags, tmp_path, monkeypatch):
+    assert train("xe", tmp_path / "plain", stage_flags["xe"], "--max_steps 1") == 0
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    assert train("xe", tmp_path / "flag", stage_flags["xe"], "--max_steps 1 --mixed_precision no") == 0
+    assert torch.equal(first_moment(tmp_path / "flag"), first_moment(tmp_path / "plain"))

@@ -20,5 +20,5 @@ scst:
   learning_rate: 2.0e-5
   max_grad_norm: 1.0
   dropout: 0.0
-  search: sample
+  search: beam
   teacher_decay: 0.99

@@ -28,12 +28,12 @@ xe:
 
 scst:
   batch_size: 20
-  num_train_epochs: 6
+  num_train_epochs: 3
   patience: 3
-  learning_rate: 5.0e-5
+  learning_rate: 2.0e-5
   lr_scheduler_type: cosine
   warmup_steps: 0.03
   max_grad_norm: 1.0
   dropout: 0.0
-  search: sample
+  search: beam
   teacher_decay: 0.995
