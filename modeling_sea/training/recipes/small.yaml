@@ -28,9 +28,9 @@ xe:
 
 scst:
   batch_size: 20
-  num_train_epochs: 3
+  num_train_epochs: 6
   patience: 3
-  learning_rate: 2.0e-5
+  learning_rate: 5.0e-5
   lr_scheduler_type: cosine
   warmup_steps: 0.03
   max_grad_norm: 1.0
