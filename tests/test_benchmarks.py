@@ -41,6 +41,13 @@ def test_the_unshared_baseline_takes_the_same_step(tmp_path):
     assert (moments[0] - moments[1]).norm() / moments[0].norm() == pytest.approx(0, abs=1e-5)
 
 
+def test_the_scst_step_runs_on_features_alone(tmp_path):
+    captioner, features = stepping.paper_model(**SMALL), stepping.RandomFeatures()
+    run = stepping.make_run("scst", captioner, [""] * 2, features, tmp_path, batch_size=2)
+    stepping.scst_step(run)()
+    assert run.progress.step == 1
+
+
 def test_the_gpu_benchmark_runs_at_a_small_size_on_any_device(tiny_tower, tmp_path):
     rows = list(
         gpu.measure(tmp_path, SMALL | {"vision_tower": str(tiny_tower)}, images=2, budget=0, batch_size=2)

@@ -1,5 +1,6 @@
 """Beam search as CaMEL does it, and plain sampling, over any `Decoder`."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from .decoder_interface import Decoder, DecoderState
 
 _BLOCK = 64
+_LOG2_E = math.log2(math.e)
 
 
 class SpecialTokens(NamedTuple):
@@ -31,21 +33,16 @@ def top_log_probabilities(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
         values, tokens = logits.topk(k)
     else:
         # topk is many times slower than amax, and the k best lie in the k blocks with the best maxima.
-        blocks = _block_maxima(logits[..., :whole]).topk(k).indices
+        blocks = logits[..., :whole].unflatten(-1, (-1, _BLOCK)).amax(-1).topk(k).indices
         members = (blocks[..., None] * _BLOCK + torch.arange(_BLOCK, device=logits.device)).flatten(-2)
         rest = torch.arange(whole, size, device=logits.device).expand(*members.shape[:-1], -1)
         candidates = torch.cat([members, rest], dim=-1)
         values, best = logits.gather(-1, candidates).topk(k)
         tokens = candidates.gather(-1, best)
     largest = values[..., :1]
-    return values - largest - logits.sub_(largest).exp_().sum(-1, keepdim=True).log(), tokens
-
-
-def _block_maxima(logits: Tensor) -> Tensor:
-    if logits.stride(-1) == 1:
-        return logits.unflatten(-1, (-1, _BLOCK)).amax(-1)
-    # As `linear` may store them: amax is quick only when its output is laid out as its input is.
-    return logits.movedim(-1, 0).unflatten(0, (-1, _BLOCK)).amax(1).movedim(0, -1)
+    # exp(logits − largest), by way of exp2, which takes under half the time on a CPU.
+    shares = torch.add(-largest * _LOG2_E, logits, alpha=_LOG2_E, out=logits).exp2_()
+    return values - largest - shares.sum(-1, keepdim=True).log(), tokens
 
 
 @torch.no_grad()

@@ -5,21 +5,23 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _FEW_ROWS = range(16, 257)
+_BLOCK = 64
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, though the result may be stored transposed.
+    """`F.linear`. On a CPU, a few rows are multiplied by the weight block by block.
 
-    On a CPU, W·xᵀ lets each thread read only its own rows of W, and is up to a third quicker than x·Wᵀ.
+    Each thread then reads only its own blocks, which is up to a third quicker than one large product.
     """
     rows = inputs.numel() // inputs.shape[-1]
-    if torch.is_grad_enabled() or not inputs.is_cpu or rows not in _FEW_ROWS:
+    if torch.is_grad_enabled() or not inputs.is_cpu or rows not in _FEW_ROWS or len(weight) % _BLOCK:
         return F.linear(inputs, weight, bias)
-    columns = inputs.reshape(rows, -1).T
-    product = weight @ columns if bias is None else torch.addmm(bias[:, None], weight, columns)
-    return product.T.unflatten(0, inputs.shape[:-1])
+    blocks = weight.unflatten(0, (-1, _BLOCK)).mT
+    product = torch.bmm(inputs.reshape(rows, -1).expand(len(blocks), -1, -1), blocks)
+    output = product.transpose(0, 1).reshape(*inputs.shape[:-1], -1)
+    return output if bias is None else output.add_(bias)
 
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias).contiguous()
+        return linear(input, self.weight, self.bias)

@@ -34,9 +34,10 @@ def roll_out(
     reward: Reward,
     settings: Settings,
 ) -> Rollout:
-    assert model.tower is not None
     inputs = {name: tensor.to(model.device, non_blocking=True) for name, tensor in batch["images"].items()}
-    features = inputs["image_features"] if "image_features" in inputs else model.tower(inputs["pixel_values"])
+    if (features := inputs.get("image_features")) is None:
+        assert model.tower is not None
+        features = model.tower(inputs["pixel_values"])
     config, count = model.config, settings.num_candidates
     special = SpecialTokens(config.bos_token_id, config.eos_token_id, config.pad_token_id)
     model.eval()
