@@ -1,5 +1,6 @@
 """What both stages share: when to validate, save and stop, and what is kept."""
 
+import gc
 import json
 import logging
 import math
@@ -210,4 +211,5 @@ class Run:
             self.folder.write(self.description | {"finished": self.finished} | asdict(self.progress))
             if best and self.validation_due:
                 plot_curves(self.progress.history, self.folder.path / "curves.png")
+                gc.collect()  # a figure is megabytes held in cycles, which would pile up epoch by epoch
         self.processes.wait_for_everyone()
