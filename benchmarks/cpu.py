@@ -43,7 +43,7 @@ def search_rows(folder: Path) -> Iterator[Row]:
 
 def training_rows(folder: Path) -> Iterator[Row]:
     features, images = stepping.RandomFeatures(), [""] * searching.IMAGES
-    flags = {"batch_size": searching.IMAGES, "use_cpu": True, **stepping.NO_TEACHER}
+    flags = {"batch_size": searching.IMAGES, "use_cpu": True, "mixed_precision": "no", **stepping.NO_TEACHER}
 
     def run(stage: str, **config: object) -> stepping.Run:
         return stepping.make_run(stage, stepping.paper_model(**config), images, features, folder, **flags)

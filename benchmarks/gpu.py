@@ -81,11 +81,10 @@ def measure(
     paths = write_photos(folder / "photos", images, COCO_PHOTO)
     with warnings.catch_warnings(action="ignore"):  # that the tower is random
         model, processor = captioner = stepping.paper_model(**config)
-    cache = FeatureCache(folder / "features", model.tower, processor)
+    tower = model.tower.to("cuda" if torch.cuda.is_available() else "cpu")
+    cache = FeatureCache(folder / "features", tower, Pixels(processor))
     cache.announce(images)
-    cache.fill(
-        paths, model.tower.to("cuda" if torch.cuda.is_available() else "cpu"), processor, progress=False
-    )
+    cache.fill(paths, progress=False)
     cache.missing(paths)
     _peak_since_last()
 

@@ -31,7 +31,8 @@ def search(**config: Any) -> Any:
 
 def products_in(work: Any) -> float:
     """How many runs of `matrix_products` take as many operations as `work`."""
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:  # which sees into attention
+    plain_kernels = sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False)
+    with plain_kernels[0], plain_kernels[1], FlopCounterMode(display=False) as counter:  # it knows no others
         work()
     # Never more than the search needs, so that wasted work cannot count as speed.
     return min(counter.get_total_flops(), IMAGES * NEEDED_OPERATIONS) / (PRODUCTS * 2 * MATRIX**3)

@@ -32,7 +32,7 @@ class RandomFeatures:
         self.grids = torch.randn(32, CELLS, SEACaptionConfig().feature_size).half()
 
     def load(self, images: Sequence[str]) -> dict[str, torch.Tensor]:
-        return {"image_features": self.grids[: len(images)].clone()}
+        return {"image_features": self.grids[random.choices(range(len(self.grids)), k=len(images))]}
 
 
 def paper_model(**config: Any) -> tuple[SEAForImageCaptioning, SEAProcessor]:
@@ -66,7 +66,7 @@ def make_run(
     model, processor = captioner
     model.to(state.device).train()
     networks = Networks(model, twin(model) if settings.teacher_decay else None, processor)
-    batches = ReferenceBatches(images, references(len(images)), inputs)
+    batches = ReferenceBatches(images, references(len(images)), [inputs])
     return Run(settings, RunFolder(folder), {}, networks, batches, None, None)
 
 

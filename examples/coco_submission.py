@@ -3,18 +3,19 @@
     python examples/coco_submission.py --model runs/scst --images coco --name sea
 
 `--images` holds COCO's val2014/ and test2014/ folders. The server wants captions for both.
+Repeat `--model` for an ensemble.
 """
 
 import argparse
 import json
 import re
-import sys
 import zipfile
 from pathlib import Path
 
 from modeling_sea import SEAError, SEAForImageCaptioning, SEAProcessor
 from modeling_sea.data.atomic_files import staged
 from modeling_sea.inference.streaming import Decoding, caption_images
+from sea_cli.main import run_command
 from sea_cli.model_flags import add_model_flags, load_model
 from sea_cli.progress import with_progress
 from sea_cli.terminal import printable
@@ -63,6 +64,7 @@ def write_submission(args: argparse.Namespace) -> None:
     with staged(args.output) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for split, entries in results.items():
             archive.writestr(f"captions_{split}_{args.name}_results.json", json.dumps(entries))
+    print(printable(args.output))
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -75,13 +77,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--partial", action="store_true", help="accept fewer images than the server does")
     add_model_flags(parser, batches=True)
     args = parser.parse_args(argv)
-    try:
-        write_submission(args)
-    except (SEAError, OSError) as error:
-        print(*map(printable, str(error).splitlines()), sep="\n", file=sys.stderr)
-        return 1
-    print(printable(args.output))
-    return 0
+    return run_command("coco_submission.py", lambda: write_submission(args))
 
 
 if __name__ == "__main__":

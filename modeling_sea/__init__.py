@@ -8,7 +8,7 @@ from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
-from modeling_sea.model.self_enhancement import self_enhanced_attention
+from modeling_sea.model.self_enhancement import register_gain, self_enhanced_attention
 from modeling_sea.registration import register
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "SEAError",
     "SEAForImageCaptioning",
     "SEAProcessor",
+    "register_gain",
     "self_enhanced_attention",
 ]
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import re
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from sea_cli.model_flags import add_model_flags, load_model, positive
 from sea_cli.progress import print_note, print_result, with_progress
+from sea_cli.shards import shard
 
 if TYPE_CHECKING:
     from modeling_sea.inference.streaming import Result
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group().add_argument
     where("--output", metavar="FILE", help="write or continue a .jsonl, .csv or .json (COCO results) file")
     where("--txt", action="store_true", help="write a .txt beside each image that has none")
-    add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="caption only the I-th of N parts")
+    add("--shard", type=shard, default=(0, 1), metavar="I/N", help="caption only the I-th of N parts")
     add("--top", type=positive, metavar="N", help="give the N best captions, with their log-probabilities")
     add("--prefix", metavar="TEXT", help="words that every caption starts with")
     add_model_flags(parser, batches=True)
@@ -72,10 +72,3 @@ def _print(result: Result) -> None:
     for caption in result.captions:
         score = [] if caption.score is None else [f"{caption.score:.4f}"]
         print_result(result.image, caption.text, *score)
-
-
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"([0-9]+)/([1-9][0-9]*)", text)
-    if not found or int(found[1]) > int(found[2]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a part such as 1/4, 2/4, 3/4 or 4/4")
-    return int(found[1]), int(found[2])

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -25,12 +26,13 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--dataset_config", metavar="NAME", help="a Hub dataset's configuration")
 
 
-def data_options(args: argparse.Namespace) -> "DataOptions":
+def data_options(args: argparse.Namespace, models: Sequence[str] = ()) -> "DataOptions":
+    """The flags, and for those not given, the way that `models` split this data when they trained."""
     from modeling_sea.data.annotations import DataOptions
     from modeling_sea.inference.trained_splits import with_trained_splits
 
     values = {field.name: getattr(args, field.name) for field in dataclasses.fields(DataOptions)}
     given = {name: value for name, value in values.items() if value is not None}
-    if getattr(args, "model", None) and getattr(args, "data", None):
-        given = with_trained_splits(given, args.model, args.data)
+    for model in models:
+        given = with_trained_splits(given, model, args.data)
     return DataOptions(**given)

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from sea_cli.data_flags import add_data_flags, data_options
-from sea_cli.model_flags import add_model_flags, load_model
+from sea_cli.model_flags import add_model_flags, load_model, model_names
 from sea_cli.progress import print_note, with_progress
 from sea_cli.score_table import add_score_flags, print_scores
 
@@ -38,13 +38,14 @@ def run(args: argparse.Namespace) -> None:
     from modeling_sea.metrics.endings import bad_ending_share
     from modeling_sea.metrics.scoring import score_captions
 
-    location = locate_model(args.model)
-    annotations = read_annotations(args.data, data_options(args))
+    locations = [locate_model(name) for name in model_names(args)]
+    annotations = read_annotations(args.data, data_options(args, locations))
     rows = annotations.usable([args.split], args.skip_bad).split(args.split)
-    model_name, data, split = data_name(location), data_name(args.data), split_name(args.split)
+    model_name = " + ".join(map(data_name, locations))
+    data, split = data_name(args.data), split_name(args.split)
     predictions, report = _result_files(args, [model_name, Path(data).stem, split])
     model, processor = load_model(args)
-    keeper = ScoreKeeper(location, model)
+    keeper = ScoreKeeper(locations[0], model) if len(locations) == 1 else None  # an ensemble has no folder
 
     decoding = Decoding(args.num_beams, args.max_new_tokens, float32=args.float32)
     results = caption_images(model, processor, list(rows["image"]), decoding, batch_size=args.batch_size)
@@ -66,7 +67,8 @@ def run(args: argparse.Namespace) -> None:
         tokenization=scores.tokenization,
         decoding=decoding.settings(model),
     )
-    keeper.keep(record)
+    if keeper:
+        keeper.keep(record)
     endings = {"bad_endings": record.bad_endings} if args.json else {}
     printed = dataclasses.replace(scores, metrics=scores.metrics | endings)
     print_scores(printed, as_json=args.json, split=None if split == "all" else split)

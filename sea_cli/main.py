@@ -6,7 +6,7 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from sea_cli.terminal import printable
@@ -72,6 +72,11 @@ def _hide_library_progress() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words[0] if words else None).parse_args(words)
+    return run_command(f"sea {args.command}", lambda: args.run(args))
+
+
+def run_command(name: str, work: Callable[[], int | None]) -> int:
+    """Returns the exit status."""
     _log_to_standard_error()
     # Without huge pages, faulting in new tensors takes over a tenth of a CPU's time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -81,13 +86,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     _hide_library_progress()
     try:
-        return args.run(args) or 0
+        return work() or 0
     except BrokenPipeError:  # as in `sea caption photos | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (SEAError, OSError) as error:
         lines = [printable(line) for line in str(error).splitlines()]
-        print(f"sea {args.command}: " + "\n".join(lines), file=sys.stderr)
+        print(f"{name}: " + "\n".join(lines), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

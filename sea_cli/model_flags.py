@@ -17,7 +17,11 @@ def positive(text: str) -> int:
 
 def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
     add = parser.add_argument_group("the model").add_argument
-    add("--model", default="starter", metavar="M", help="a folder, a Hub id, or starter (the default)")
+    several = "; repeat the flag for an ensemble" * batches
+    add(
+        "--model", action="append", metavar="M", help=f"a folder, a Hub id, or starter (the default){several}"
+    )
+    parser.set_defaults(takes_ensemble=batches)
     add("--device", metavar="NAME", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     add("--num_beams", type=positive, metavar="N", help="1 is greedy (default: the model's, usually 5)")
     add("--max_new_tokens", type=positive, metavar="N", help="the length limit (default: the model's)")
@@ -26,12 +30,21 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
         add("--batch_size", type=positive, metavar="N", help="images at once (default: 16, or 64 on a GPU)")
 
 
+def model_names(args: argparse.Namespace) -> list[str]:
+    return args.model or ["starter"]
+
+
 def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProcessor]:
+    from modeling_sea.ensemble.ensemble import make_ensemble
     from modeling_sea.inference.loading import choose_device, load_captioner
     from modeling_sea.model.errors import SEAError
 
-    device = choose_device(args.device)
-    model, processor = load_captioner(args.model)
-    if model.tower is None:
-        raise SEAError(f"{args.model} has no vision tower: it takes image features, from Python, not images.")
+    device, names = choose_device(args.device), model_names(args)
+    if len(names) > 1 and not args.takes_ensemble:
+        raise SEAError("Give --model once. Only `sea caption` and `sea evaluate` take an ensemble.")
+    captioners = [load_captioner(name) for name in names]
+    for name, (model, _) in zip(names, captioners, strict=True):
+        if model.tower is None:
+            raise SEAError(f"{name} has no vision tower: it takes image features, from Python, not images.")
+    model, processor = make_ensemble(captioners, names) if len(names) > 1 else captioners[0]
     return model.to(device), processor

@@ -20,7 +20,11 @@ _NEW_MODEL: _Flags = {
         "vocab_size": (int, "the most tokens in a learned BPE"),
         "tie_word_embeddings": (bool, "use the embedding as the output layer"),
         "learn_positions": (bool, "train the position table"),
-        "decoder_type": (("meshed", "plain"), "attend to every encoder layer, or to the last"),
+        "decoder_type": (
+            ("meshed", "plain", "recurrent"),
+            "a Transformer that attends to every encoder layer or to the last, or a GRU",
+        ),
+        "context": (("attention", "static"), "what a recurrent decoder reads of the image"),
         "d_model": (int, "the model's width"),
         "encoder_layers": (int, "layers in the encoder"),
         "decoder_layers": (int, "layers in the decoder"),
@@ -52,7 +56,7 @@ _SHARED: _Flags = {
         "model": (str, "the model to continue: a folder, a Hub id, or `starter`"),
         "recipe": (
             str,
-            "small, paper, finetune or a YAML file (default: small; finetune for xe with --model)",
+            "small, paper, recurrent, finetune or a YAML file (default: small; finetune for xe with --model)",
         ),
         "skip_bad": (bool, "leave out faulty images and captions, and say which"),
         "seed": (int, "of the initial weights, the data's order and dropout"),
@@ -71,6 +75,7 @@ _SHARED: _Flags = {
         "adam_beta2": (float, "AdamW's second decay"),
         "adam_epsilon": (float, "AdamW's epsilon"),
         "max_grad_norm": (float, "clip gradients to this norm; 0 for no clipping"),
+        "mirror_images": (bool, "show each training image flipped left to right, every other epoch"),
         "dropout": (float, "the share of activations dropped"),
         "max_position_embeddings": (int, "the most tokens in a caption (default: grown to fit the data)"),
     },
@@ -98,7 +103,7 @@ _SHARED: _Flags = {
     "hardware": {
         "cache_features": (bool, "run the tower once, and keep its features on disk"),
         "feature_cache_dir": (str, "where (default: under $SEA_CACHE, or the Hugging Face home)"),
-        "mixed_precision": (("auto", "no", "bf16", "fp16"), "auto is bf16 on a GPU that has it"),
+        "mixed_precision": (("auto", "no", "bf16", "fp16"), "auto is bf16 on a GPU or CPU that has it"),
         "bf16": (bool, "the same as --mixed_precision bf16"),
         "fp16": (bool, "the same as --mixed_precision fp16"),
         "use_cpu": (bool, "even if there is a GPU"),

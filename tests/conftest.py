@@ -51,7 +51,8 @@ def tiny_flags(tiny_tower, shapes):
     sizes = (
         "--grid_pooling 1 --d_model 32 --ffn_dim 32 --encoder_layers 1 --decoder_layers 1 --memory_slots 2"
     )
-    return ["--data", str(shapes), "--vision_tower", str(tiny_tower), *sizes.split(), "--batch_size", "8"]
+    steps = "--batch_size 8 --mixed_precision no"  # float32, so that results are alike on every CPU
+    return ["--data", str(shapes), "--vision_tower", str(tiny_tower), *sizes.split(), *steps.split()]
 
 
 @pytest.fixture(scope="session")

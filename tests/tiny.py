@@ -18,6 +18,10 @@ SIZES = {
     "bos_token_id": START,
     "eos_token_id": END,
 }
+RECURRENT = [
+    {"decoder_type": "recurrent", "context": context, "sea_placement": placement, "encoder_layers": 0}
+    for context, placement in (("static", []), ("attention", []), ("attention", ["cross"]))
+]
 
 
 def tiny_model(seed=0, **config):
@@ -26,9 +30,9 @@ def tiny_model(seed=0, **config):
     model = SEAForImageCaptioning(SEACaptionConfig(**SIZES | {"feature_size": 12} | config)).eval()
     with torch.no_grad():
         model.decoder.embedding.weight.mul_(4)
-        model.decoder.positions.mul_(4)
+        getattr(model.decoder, "positions", torch.empty(0)).mul_(4)
         for name, weight in model.named_parameters():
-            if name.endswith("bias"):
+            if "bias" in name:
                 weight.normal_(std=0.1)
     return model
 

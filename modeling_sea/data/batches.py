@@ -11,7 +11,7 @@ import torch
 
 from modeling_sea.data.features import ImageInputs
 from modeling_sea.data.prefetch import map_ahead
-from modeling_sea.model.processing_sea_caption import IGNORED, SEAProcessor, pad_labels
+from modeling_sea.model.processing_sea_caption import IGNORED, SEAProcessor, pad_labels, shift_labels
 
 Batch = dict[str, Any]
 
@@ -58,16 +58,20 @@ class ReferenceBatches:
     Every process must take part in every backward pass, whether or not it has anything to add.
     """
 
-    def __init__(self, images: Sequence[str], captions: Sequence[list[str]], inputs: ImageInputs) -> None:
-        self.images, self.captions, self.inputs = images, captions, inputs
+    def __init__(
+        self, images: Sequence[str], captions: Sequence[list[str]], views: Sequence[ImageInputs]
+    ) -> None:
+        self.images, self.captions = images, captions
+        self.views = views  # such as the image and its mirror image, which it takes in turn, epoch by epoch
 
     def __len__(self) -> int:
         return len(self.images)
 
     def load(self, share: Share) -> Batch:
         rows = share.rows or [0]
+        loaded = [self.views[(row + share.epoch) % len(self.views)].load([self.images[row]]) for row in rows]
         return {
-            "images": self.inputs.load([self.images[row] for row in rows]),
+            "images": {name: torch.cat([each[name] for each in loaded]) for name in loaded[0]},
             "references": [self.captions[row] for row in rows],
             "unused": not share.rows,
         }
@@ -89,12 +93,11 @@ class LabelBatches:
         targets = iter(self.processor.targets([caption for captions in chosen for caption in captions]))
         labels = pad_labels([[next(targets) for _ in captions] for captions in chosen])
         tokenizer = self.processor.tokenizer
-        shifted = torch.nn.functional.pad(labels[..., :-1], (1, 0), value=tokenizer.bos_token_id)
         # Found here, since on a GPU `nonzero` would wait for the device.
         real_positions = (labels.flatten() != IGNORED).nonzero()[:, 0]
         real_labels = labels.flatten()[real_positions]
         return batch["images"] | {
-            "decoder_input_ids": shifted.masked_fill(shifted == IGNORED, tokenizer.pad_token_id),
+            "decoder_input_ids": shift_labels(labels, tokenizer.bos_token_id, tokenizer.pad_token_id),
             "real_positions": real_positions,
             "labels": real_labels.fill_(IGNORED) if batch["unused"] else real_labels,
         }

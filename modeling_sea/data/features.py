@@ -35,11 +35,15 @@ class ImageInputs(Protocol):
 
 
 class Pixels:
-    def __init__(self, processor: SEAProcessor) -> None:
-        self.processor = processor
+    def __init__(self, processor: SEAProcessor, mirrored: bool = False) -> None:
+        self.processor, self.mirrored = processor, mirrored
+
+    def of(self, image: str) -> Tensor:
+        pixels = self.processor.pixels(image)
+        return pixels.flip(-1) if self.mirrored else pixels
 
     def load(self, images: Sequence[str]) -> dict[str, Tensor]:
-        return {"pixel_values": torch.stack([self.processor.pixels(image) for image in images])}
+        return {"pixel_values": torch.stack([self.of(image) for image in images])}
 
 
 class FeatureCache:
@@ -49,11 +53,12 @@ class FeatureCache:
     any number of processes and runs can share a cache.
     """
 
-    def __init__(self, root: Path, tower: VisionTower, processor: SEAProcessor, bf16: bool = False) -> None:
+    def __init__(self, root: Path, tower: VisionTower, pixels: Pixels, bf16: bool = False) -> None:
+        self.tower, self.pixels = tower, pixels
         self.bf16 = bf16  # the tower's arithmetic
-        pixels = processor.image_size, processor.resize_mode, processor.image_mean, processor.image_std
-        identity = [_PIXELS_VERSION, pixels, tower.name, tower.pooling, fingerprint(tower)]
-        self.folder = root / (_digest(identity) + "-bf16" * bf16)
+        steps = list(pixels.processor.pixel_settings.values())
+        identity = [_PIXELS_VERSION, steps, tower.name, tower.pooling, fingerprint(tower)]
+        self.folder = root / (_digest(identity) + "-bf16" * bf16 + "-mirrored" * pixels.mirrored)
         self.bytes_per_image = 2 * tower.cells * tower.architecture["feature_size"]
         self._places: dict[str, tuple[Path, str]] = {}  # image file -> its shard and its key there
 
@@ -86,15 +91,15 @@ class FeatureCache:
             )
         logger.info(f"{message}. To train without this cache: --cache_features false.")
 
-    def fill(
-        self, images: Sequence[str], tower: VisionTower, processor: SEAProcessor, progress: bool
-    ) -> None:
-        """Compute and store these images' features. Those that cannot be decoded stay missing."""
+    def fill(self, images: Sequence[str], progress: bool) -> dict[str, str]:
+        """Compute and store these images' features. Returns those that cannot be decoded, and why."""
+        tower, faults = self.tower, {}
 
         def decode(image: str) -> tuple[str, Tensor] | None:
             try:
-                return _file_identity(image), processor.pixels(image)
-            except SEAError:
+                return _file_identity(image), self.pixels.of(image)
+            except SEAError as error:
+                faults[image] = str(error)
                 return None
 
         device = next(tower.parameters()).device
@@ -116,6 +121,7 @@ class FeatureCache:
                     )
                 features |= {key: grid.clone() for key, grid in zip(keys, grids, strict=True)}
             self.store(features)
+        return faults
 
     def store(self, features: dict[str, Tensor]) -> None:
         with staged(self.folder / f"{uuid.uuid4().hex}.safetensors") as partial:

@@ -9,8 +9,14 @@ _REMEDY = "Save it as UTF-8, or give its encoding, as in --encoding cp1252 or --
 
 def read_text(path: Path, encoding: str) -> str:
     """The text, with every line ending in a line feed."""
+    return decode_text(path.read_bytes(), path, encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_text(content: bytes, path: Path | str, encoding: str) -> str:
     try:
-        text = path.read_text(encoding=encoding)
+        text = content.decode(encoding)
+    except LookupError:
+        raise SEAError(f"There is no text encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
     except UnicodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else 1
         raise SEAError(f"{path}, line {line} is not {encoding.removesuffix('-sig')}. {_REMEDY}") from None

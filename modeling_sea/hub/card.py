@@ -15,9 +15,10 @@ from modeling_sea.inference.score_records import SCORES_FILE, ScoreRecord, read_
 from modeling_sea.model.hub_export import card_data, public_tower, usage
 from modeling_sea.model.hub_upload import Publication
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.self_enhancement import OWN_GAINS
 from modeling_sea.model.vision_tower import find_library
 
-_METRICS = {
+METRIC_TITLES = {
     "bleu_1": "BLEU-1",
     "bleu_4": "BLEU-4",
     "meteor": "METEOR",
@@ -96,10 +97,13 @@ def render_card(
         requirements=dict.fromkeys(["transformers", "torch", "pillow", *_tower_package(tower)]),
         parameters=sum(each.numel() for part in (model.encoder, model.decoder) for each in part.parameters()),
         usage=snippet or usage(model, publication),
+        own_gains=OWN_GAINS,
         own_usage=bool(snippet),
         decoding=_decoding(model),
         records=records,
-        metrics={key: title for key, title in _METRICS.items() if any(key in r.metrics for r in records)},
+        metrics={
+            key: title for key, title in METRIC_TITLES.items() if any(key in r.metrics for r in records)
+        },
         provenance=provenance,
     )
 
@@ -150,6 +154,6 @@ def _results(record: ScoreRecord) -> list[EvalResult]:
             metric_value=round(record.metrics[key], 2),
             metric_args=dict(record.decoding),  # a copy, or YAML would write an alias
         )
-        for key, title in _METRICS.items()
+        for key, title in METRIC_TITLES.items()
         if key in record.metrics
     ]

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from modeling_sea.data.atomic_files import write_json
-from modeling_sea.inference.loading import STARTER
+from modeling_sea.inference.loading import HUB_ID, STARTER
 from modeling_sea.inference.trained_splits import RUN_FILE
 from modeling_sea.model.errors import SEAError
 
 PROVENANCE_FILE = "provenance.json"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 # Only what is listed is published, so that a setting added later cannot leak a path.
 _SETTINGS = (
@@ -61,7 +60,7 @@ def read_provenance(folder: Path, weights: str | None) -> Provenance | None:
 
 
 def public_data_name(name: str) -> str:
-    return name if _HUB_ID.fullmatch(name) else _last_part(name)
+    return name if HUB_ID.fullmatch(name) else _last_part(name)
 
 
 def _last_part(path: str) -> str:

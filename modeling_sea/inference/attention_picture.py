@@ -2,38 +2,29 @@
 
 import math
 import unicodedata
-import warnings
 
 import numpy as np
-from matplotlib import colormaps, style
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 from PIL import Image
 
+from modeling_sea.inference.drawing import DPI, draw_figure
 from modeling_sea.inference.explanation import Explanation
-from modeling_sea.inference.fonts import families_for
 
 # In inches. A cell holds a word, its panel and its gain, from the top down.
 _SIDE, _GAP, _ABOVE, _BELOW = 1.7, 0.12, 0.36, 0.34
 _HEADER, _FOOTER = 0.5, 0.34
 _MOST_COLUMNS, _FEWEST_COLUMNS = 7, 4
-_DPI = 130
-_INK, _QUIET, _TRACK, _BAR = "#1b2129", "#586373", "#e3e7ec", "#0b6a8a"
+_QUIET, _TRACK, _BAR = "#586373", "#e3e7ec", "#0b6a8a"
 
 
 def draw_explanation(explanation: Explanation) -> Image.Image:
-    families = families_for(frozenset(explanation.captions[0].text))
-    # A caption is never TeX, and the user's matplotlibrc has no say.
-    settings = {"font.family": families, "text.parse_math": False, "text.color": _INK}
-    with style.context(["default", settings]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # `families_for` has said so, once
-        canvas = FigureCanvasAgg(Figure(dpi=_DPI))
-        _lay_out(canvas.figure, explanation)
-        canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    with draw_figure(explanation.captions[0].text) as drawing:
+        _lay_out(drawing.figure, explanation)
+        return drawing.picture()
 
 
 def _lay_out(figure: Figure, explanation: Explanation) -> None:
@@ -74,7 +65,7 @@ def _legend(gain_range: tuple[float, float] | None) -> str:
 
 def _draw_gain(axes: Axes, gain: float, low: float, high: float) -> None:
     place = axes.transAxes
-    for share, colour in ((1, _TRACK), ((gain - low) / (high - low), _BAR)):
+    for share, colour in ((1, _TRACK), (np.clip((gain - low) / (high - low), 0, 1), _BAR)):
         axes.add_artist(Rectangle((0, -0.105), 0.68 * share, 0.05, fc=colour, transform=place, clip_on=False))
     axes.text(1, -0.085, f"×{gain:.2f}", size=10, ha="right", va="center", transform=place)
 
@@ -88,7 +79,7 @@ def _highlight(view: Image.Image, attention: np.ndarray) -> np.ndarray:
 
 
 def _shrink_to_fit(text: Text, inches: float) -> None:
-    if (needed := text.get_window_extent().width / _DPI) > inches:
+    if (needed := text.get_window_extent().width / DPI) > inches:
         text.set_fontsize(float(text.get_fontsize()) * inches / needed)
 
 

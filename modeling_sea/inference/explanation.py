@@ -1,6 +1,5 @@
 """Where the decoder looked for each word of a caption, and SEA's gain there."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +10,12 @@ from modeling_sea.inference.loading import fast_precision
 from modeling_sea.inference.streaming import Decoding
 from modeling_sea.inference.words import group_tokens
 from modeling_sea.model.captioning import Caption, caption_batch
+from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.pixels import resize
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.self_enhancement import gain_at
 
 _VIEW_SIDE = 448
 
@@ -33,7 +34,7 @@ class Explanation:
     view: Image.Image  # stretched or cropped as for the tower, so that the grid covers it
     captions: list[Caption]
     words: list[Word]  # of the first caption
-    gain_range: tuple[float, float] | None  # from attention on one cell to even attention; None without SEA
+    gain_range: tuple[float, float] | None  # from attention on one cell to even attention, if it varies
 
 
 @torch.no_grad()
@@ -64,9 +65,17 @@ def explain(
         Word(text, grids[span].mean(0).numpy(), float(gains[span].mean()))
         for text, span in group_tokens(captions[0].tokens, processor.decode)
     ]
-    scale = model.config.sea_suppression
-    gain_range = (2 * scale, (math.e + 1) * scale) if "cross" in model.config.sea_placement else None
-    return Explanation(resize(picture, _VIEW_SIDE, processor.resize_mode), captions, words, gain_range)
+    view = resize(picture, _VIEW_SIDE, processor.resize_mode)
+    return Explanation(view, captions, words, _gain_range(model.config, model.tower.cells))
+
+
+def _gain_range(config: SEACaptionConfig, cells: int) -> tuple[float, float] | None:
+    gain = gain_at(config.sea_placement, "cross", config.sea_gain)
+    if gain is None:
+        return None
+    extremes = torch.stack([torch.eye(1, cells)[0], torch.full((cells,), 1 / cells)])
+    on_one, on_all = (config.sea_suppression * gain(extremes[None, None], None)).flatten().tolist()
+    return None if on_one == on_all else (on_one, on_all)
 
 
 def _as_caption(text: str, processor: SEAProcessor) -> Caption:

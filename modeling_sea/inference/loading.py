@@ -16,7 +16,7 @@ from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 
 STARTER = Path(__file__).parent.parent / "starter"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def locate_model(name: str | os.PathLike[str]) -> str:
@@ -26,7 +26,7 @@ def locate_model(name: str | os.PathLike[str]) -> str:
     location, path = os.fspath(name), Path(name)
     if path.exists() and not (path / "config.json").is_file():
         raise SEAError(f"{location} is not a model: it is not a folder with a config.json.")
-    if not path.exists() and not _HUB_ID.fullmatch(location):
+    if not path.exists() and not HUB_ID.fullmatch(location):
         raise SEAError(f"There is no model at {location}. Give a model's folder, a Hub id, or `starter`.")
     try:
         stored, _ = PreTrainedConfig.get_config_dict(location)
@@ -83,9 +83,16 @@ def choose_device(name: str | None = None) -> torch.device:
 
 
 def has_bf16(device: torch.device) -> bool:
+    """Whether it multiplies in bfloat16 natively. Emulated, that is far slower than float32."""
+    if device.type == "cpu":
+        return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def fast_precision(device: torch.device, float32: bool = False) -> AbstractContextManager[Any]:
-    """bfloat16 on a GPU that has it, unless `float32` is asked for, and no change elsewhere."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device) and not float32)
+    """bfloat16 on a GPU that has it, unless `float32` is asked for, and no change elsewhere.
+
+    CPUs stay in float32, so that they all give the captions that a model was scored on.
+    """
+    wanted = device.type != "cpu" and not float32
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bf16(device))

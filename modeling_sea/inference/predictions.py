@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from modeling_sea.data.atomic_files import staged
 from modeling_sea.inference.cells import from_cell
 from modeling_sea.model.errors import SEAError
 
@@ -37,13 +37,9 @@ def write_predictions(path: str | Path, image_ids: Iterable[str], captions: Iter
     ]
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with staged(path) as partial:
         # ASCII, because COCO's own tools read the file in the system's encoding.
         partial.write_text(json.dumps(results) + "\n", encoding="ascii")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read_predictions(path: str | Path) -> Predictions:

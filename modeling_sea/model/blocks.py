@@ -1,11 +1,13 @@
 """The two blocks that every layer is made of. Both are post-norm: LayerNorm(x + dropout(f(x)))."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .configuration_sea_caption import SEACaptionConfig
+from .dropout import Dropout
 from .linear import Linear
-from .self_enhancement import GAINS, Attended, attend
+from .self_enhancement import Attended, attend, gain_at
 
 
 class Attention(nn.Module):
@@ -17,14 +19,14 @@ class Attention(nn.Module):
     def __init__(self, config: SEACaptionConfig, placement: str) -> None:
         super().__init__()
         self.heads = config.num_attention_heads
-        self.gain = GAINS[config.sea_gain] if placement in config.sea_placement else None
+        self.gain = gain_at(config.sea_placement, placement, config.sea_gain)
         self.suppression = config.sea_suppression
         width = self.heads * config.head_size
         self.query = Linear(config.d_model, width)
         self.key = Linear(config.d_model, width)
         self.value = Linear(config.d_model, width)
         self.output = Linear(width, config.d_model)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
 
     def split_heads(self, projected: Tensor) -> Tensor:
@@ -43,7 +45,9 @@ class Attention(nn.Module):
         record: list[Attended] | None = None,
     ) -> Tensor:
         """Attend, on (batch, heads, length, size). Weights and gains are appended to `record`."""
-        if self.gain is None and record is None:
+        # For captions' short rows, a CPU's fused kernel is slower in bfloat16 than forming the weights.
+        fused_is_slow = query.is_cpu and query.dtype == torch.bfloat16
+        if self.gain is None and record is None and not fused_is_slow:
             return F.scaled_dot_product_attention(query, key, value, mask)
         attended = attend(query, key, value, mask, self.gain, self.suppression)
         if record is not None:
@@ -59,7 +63,7 @@ class FeedForward(nn.Module):
         super().__init__()
         self.expand = Linear(config.d_model, config.ffn_dim)
         self.contract = Linear(config.ffn_dim, config.d_model)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
 
     def forward(self, hidden: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ def beam_search(
             unfinished = (~finished[:, :returned].all(1)).nonzero()[:, 0]
             if not len(unfinished):
                 break
-            if len(unfinished) <= 0.75 * len(active):  # dropping images copies the keys of the rest
+            if _worth_dropping(unfinished, active):
                 state.keep_images(unfinished)
                 active, history, scores, finished, rows = (
                     tensor[unfinished] for tensor in (active, history, scores, finished, rows)
@@ -102,24 +102,37 @@ def sample(
     decoder: Decoder, state: DecoderState, special: SpecialTokens, samples: int, max_tokens: int
 ) -> Hypotheses:
     """Draw from the model's own distribution, with no temperature or cut-off."""
-    tokens = torch.full((state.images, samples), special.start, device=state.device)
-    scores = torch.zeros_like(tokens, dtype=torch.float32)
+    device, images = state.device, state.images
+    drawn = torch.full((images, samples, max_tokens), special.pad, device=device)
+    scores = torch.zeros(images, samples, device=device)
+    active = torch.arange(images, device=device)
+    tokens = torch.full((images, samples), special.start, device=device)
     finished = torch.zeros_like(tokens, dtype=torch.bool)
-    steps = []
+
     for step in range(1, max_tokens + 1):
-        probabilities = decoder.next_logits(tokens, state).float().softmax(-1)
-        # One random number a row, where `multinomial` draws one for every word of the vocabulary.
-        cumulative = probabilities.cumsum(-1)
-        draws = torch.rand_like(scores)[..., None] * cumulative[..., -1:]
-        drawn = torch.searchsorted(cumulative, draws, right=True).clamp(max=cumulative.shape[-1] - 1)
-        scores += probabilities.gather(-1, drawn)[..., 0].log().masked_fill(finished, 0.0)
-        tokens = drawn[..., 0].masked_fill(finished, special.pad)
+        tokens, log_probabilities = _draw(decoder.next_logits(tokens, state).float().softmax(-1))
+        drawn[active, :, step - 1] = tokens = tokens.masked_fill(finished, special.pad)
+        scores[active] += log_probabilities.masked_fill(finished, 0.0)
         finished |= tokens == special.end
-        steps.append(tokens)
-        if _time_to_look(step, state.device) and finished.all():
-            break
+        if _time_to_look(step, device):
+            unfinished = (~finished.all(1)).nonzero()[:, 0]
+            if not len(unfinished):
+                break
+            if _worth_dropping(unfinished, active):
+                rows = samples * unfinished[:, None] + torch.arange(samples, device=device)
+                state.keep_images(unfinished)
+                state.reorder_cache(rows.flatten())
+                active, tokens, finished = active[unfinished], tokens[unfinished], finished[unfinished]
     scores, order = scores.sort(descending=True)
-    return _trim(Hypotheses(torch.stack(steps, -1).take_along_dim(order[..., None], 1), scores), special.end)
+    return _trim(Hypotheses(drawn.take_along_dim(order[..., None], 1), scores), special.end)
+
+
+def _draw(probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    """With one random number a row, where `multinomial` takes one for every word of the vocabulary."""
+    cumulative = probabilities.cumsum(-1)
+    draws = torch.rand_like(cumulative[..., -1:]) * cumulative[..., -1:]
+    tokens = torch.searchsorted(cumulative, draws, right=True).clamp(max=cumulative.shape[-1] - 1)
+    return tokens[..., 0], probabilities.gather(-1, tokens)[..., 0].log()
 
 
 def real_tokens(tokens: Tensor, end: int) -> Tensor:
@@ -131,6 +144,10 @@ def real_tokens(tokens: Tensor, end: int) -> Tensor:
 def _time_to_look(step: int, device: torch.device) -> bool:
     """Asking an accelerator what has finished stalls it, so it is asked less often."""
     return device.type == "cpu" or (step >= 10 and step % 2 == 0)
+
+
+def _worth_dropping(unfinished: Tensor, active: Tensor) -> bool:
+    return len(unfinished) <= 0.75 * len(active)  # dropping images copies the keys of the rest
 
 
 def _trim(found: Hypotheses, end: int) -> Hypotheses:

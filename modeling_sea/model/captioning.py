@@ -18,6 +18,11 @@ class Caption(NamedTuple):
     score: float | None = None  # summed log-probability
 
 
+def features_of(model: Any, images: Mapping[str, Tensor]) -> Tensor:
+    """The tower's output on the model's device. `images` holds `pixel_values` or `image_features`."""
+    return model.features(**{name: each.to(model.device, non_blocking=True) for name, each in images.items()})
+
+
 @torch.no_grad()
 def caption_batch(
     model: Any,
@@ -28,15 +33,13 @@ def caption_batch(
     with_scores: bool = False,
     **generate_options: Any,
 ) -> list[list[Caption]]:
-    """Each image's captions, best first. `images` holds `pixel_values` or `image_features`."""
-    inputs = {name: tensor.to(model.device, non_blocking=True) for name, tensor in images.items()}
-    if "pixel_values" in inputs and model.tower is not None:
-        inputs = {"image_features": model.tower(inputs["pixel_values"])}  # once, for search and scores
-    count = len(next(iter(inputs.values())))
+    """Each image's captions, best first."""
+    features = features_of(model, images)  # once, for search and scores
+    count = len(features)
     if prefix:
         prompt = [model.config.bos_token_id, *processor.tokenize([prefix])[0]]
         generate_options["decoder_input_ids"] = torch.tensor([prompt] * count, device=model.device)
-    sequences = model.generate(**inputs, **generate_options)
+    sequences = model.generate(image_features=features, **generate_options)
     if not isinstance(sequences, Tensor):
         raise SEAError("return_dict_in_generate cannot be used here. Call `model.generate` for its outputs.")
 
@@ -44,7 +47,7 @@ def caption_batch(
     captions = read_captions(sequences[..., 1:], processor)
     if not with_scores:
         return captions
-    scores = _log_probabilities(model, inputs, sequences).tolist()
+    scores = _log_probabilities(model, features, sequences).tolist()
     return [
         [caption._replace(score=score) for caption, score in zip(*each, strict=True)]
         for each in zip(captions, scores, strict=True)
@@ -62,9 +65,9 @@ def read_captions(tokens: Tensor, processor: SEAProcessor) -> list[list[Caption]
     return [[read(row) for row in rows] for rows in tokens.tolist()]
 
 
-def _log_probabilities(model: Any, inputs: Mapping[str, Tensor], sequences: Tensor) -> Tensor:
+def _log_probabilities(model: Any, features: Tensor, sequences: Tensor) -> Tensor:
     """By a second pass, so that a score means the same whichever search or penalty found the caption."""
     targets = sequences[..., 1:]
-    logits = model(**inputs, decoder_input_ids=sequences[..., :-1]).logits.float()
+    logits = model(image_features=features, decoder_input_ids=sequences[..., :-1]).logits.float()
     each = logits.gather(-1, targets[..., None])[..., 0] - logits.logsumexp(-1)
     return each.masked_fill(~real_tokens(targets, model.config.eos_token_id), 0).sum(-1)

@@ -11,7 +11,8 @@ from .self_enhancement import GAINS
 
 FORMAT_VERSION = 1
 PLACEMENTS = ("cross", "encoder", "decoder_self")
-DECODER_TYPES = ("meshed", "plain")
+DECODER_TYPES = ("meshed", "plain", "recurrent")
+CONTEXTS = ("attention", "static")
 
 _MODEL_CLASS = "modeling_sea_caption.SEAForImageCaptioning"
 _REMOTE_CODE = {
@@ -57,10 +58,13 @@ class SEACaptionConfig(PreTrainedConfig):
         memory_slots: Learned keys and values appended in each encoder layer.
         max_position_embeddings: The most tokens in a caption, the end token included.
         learn_positions: Whether the position table is trained, or stays as it was drawn.
-        decoder_type: `"meshed"` attends to every encoder layer, `"plain"` to the last.
+        decoder_type: `"meshed"` attends to every encoder layer, `"plain"` to the last. `"recurrent"`
+            is one GRU layer, on which `decoder_layers` and `learn_positions` have no effect.
+        context: What a recurrent decoder reads: additive `"attention"`, or the `"static"` mean of the cells.
         sea_placement: Any of `"cross"`, `"encoder"` and `"decoder_self"`; `[]` is the baseline.
         sea_suppression: The paper's factor a.
         sea_gain: `"adaptive"` is the paper's gain; `"constant"` fixes it at (e + 1)·a, as a control.
+            `register_gain` adds others.
     """
 
     model_type = "sea_caption"
@@ -89,6 +93,7 @@ class SEACaptionConfig(PreTrainedConfig):
     layer_norm_eps: float = 1e-5
     tie_word_embeddings: bool = False
     decoder_type: str = "meshed"
+    context: str = "attention"
 
     sea_placement: list[str] = field(default_factory=lambda: ["cross"])
     sea_suppression: float = 1.0
@@ -121,18 +126,35 @@ class SEACaptionConfig(PreTrainedConfig):
             if not isinstance(value, int) or value < smallest:
                 raise SEAError(f"{name} must be a whole number of at least {smallest}, not {value!r}.")
         _check_choice("decoder_type", self.decoder_type, DECODER_TYPES)
-        _check_choice("sea_gain", self.sea_gain, tuple(GAINS))
-        for placement in self.sea_placement:
-            _check_choice("sea_placement", placement, PLACEMENTS)
-        if "encoder" in self.sea_placement and not self.encoder_layers:
-            raise SEAError("sea_placement includes 'encoder', but encoder_layers is 0.")
-        if self.head_dim is None and self.d_model % self.num_attention_heads:
+        _check_choice("context", self.context, CONTEXTS)
+        is_recurrent = self.decoder_type == "recurrent"
+        if self.context == "static" and not is_recurrent:
+            raise SEAError(f"context 'static' needs decoder_type 'recurrent', not {self.decoder_type!r}.")
+        self._check_sea()
+        has_heads = self.encoder_layers or not is_recurrent
+        if has_heads and self.head_dim is None and self.d_model % self.num_attention_heads:
             raise SEAError(
                 f"num_attention_heads ({self.num_attention_heads}) must divide d_model ({self.d_model}), "
                 "unless head_dim is set."
             )
         if not 0 <= self.dropout < 1:
             raise SEAError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+
+    def _check_sea(self) -> None:
+        if self.sea_gain not in tuple(GAINS):
+            raise SEAError(
+                f"sea_gain cannot be {self.sea_gain!r}. Choose from: {', '.join(GAINS)}. For a gain of "
+                f"your own, first call modeling_sea.register_gain({self.sea_gain!r}, function)."
+            )
+        lacking = {
+            "encoder": not self.encoder_layers and "encoder_layers is 0",
+            "cross": self.context == "static" and "a static context has no attention to enhance",
+            "decoder_self": self.decoder_type == "recurrent" and "a recurrent decoder has no self-attention",
+        }
+        for placement in self.sea_placement:
+            _check_choice("sea_placement", placement, PLACEMENTS)
+            if reason := lacking[placement]:
+                raise SEAError(f"sea_placement includes {placement!r}, but {reason}. Leave it out.")
         if not self.sea_suppression > 0:
             raise SEAError(f"sea_suppression must be above 0, not {self.sea_suppression}.")
 

@@ -35,7 +35,7 @@ class DecoderState(Cache):
         self.per_caption = {name: rows.index_select(0, beam_idx) for name, rows in self.per_caption.items()}
 
     def keep_images(self, images: Tensor) -> None:
-        """Forget the other images, once `reorder_cache` has dropped their captions."""
+        """Forget the other images. `reorder_cache` drops their captions, before or after."""
         self.per_image = {name: rows.index_select(0, images) for name, rows in self.per_image.items()}
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
@@ -84,6 +84,9 @@ class Decoder(nn.Module, ABC):
         Given `real_positions`, indices into the flattened tokens, only those are returned. The
         others must be padding at the ends of captions.
         """
+
+    def resize_positions(self, count: int) -> None:
+        """Be ready for captions of `count` tokens. Only a decoder with a position table has work to do."""
 
     def logits(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self.embedding.weight) if self.head is None else self.head(hidden)

@@ -1,25 +1,33 @@
-"""A linear layer that is also quick on the few rows of a decoding step."""
+"""A linear layer that runs on oneDNN when decoding on a CPU.
+
+torch gives float32 products to MKL, which on AMD's processors reaches under half of oneDNN's rate.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_FEW_ROWS = range(16, 257)
-_BLOCK = 64
+# The operator that `torch.compile` emits for linear layers. It has no gradient.
+_IS_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None) if _IS_X86 else None
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. On a CPU, a few rows are multiplied by the weight block by block.
+    if _ONEDNN_LINEAR and _suits_onednn(inputs, weight):
+        return _ONEDNN_LINEAR(inputs, weight, bias, "none", [], "")
+    return F.linear(inputs, weight, bias)
 
-    Each thread then reads only its own blocks, which is up to a third quicker than one large product.
-    """
-    rows = inputs.numel() // inputs.shape[-1]
-    if torch.is_grad_enabled() or not inputs.is_cpu or rows not in _FEW_ROWS or len(weight) % _BLOCK:
-        return F.linear(inputs, weight, bias)
-    blocks = weight.unflatten(0, (-1, _BLOCK)).mT
-    product = torch.bmm(inputs.reshape(rows, -1).expand(len(blocks), -1, -1), blocks)
-    output = product.transpose(0, 1).reshape(*inputs.shape[:-1], -1)
-    return output if bias is None else output.add_(bias)
+
+def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    return (
+        not torch.is_grad_enabled()
+        and inputs.is_cpu
+        and inputs.dtype == weight.dtype == torch.float32
+        and type(weight) in (Tensor, nn.Parameter)  # not quantised or sharded
+        and torch.backends.mkldnn.enabled
+        and not torch.is_autocast_enabled("cpu")
+        and not torch.compiler.is_compiling()
+    )
 
 
 class Linear(nn.Linear):

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from .blocks import Attention, FeedForward
 from .configuration_sea_caption import SEACaptionConfig
+from .dropout import Dropout
+from .linear import Linear
 
 
 class EncoderLayer(nn.Module):
@@ -36,14 +38,15 @@ class MemoryEncoder(nn.Module):
 
     def __init__(self, config: SEACaptionConfig) -> None:
         super().__init__()
-        self.projection = nn.Linear(config.feature_size, config.d_model)
-        self.dropout = nn.Dropout(config.dropout)
+        self.projection = Linear(config.feature_size, config.d_model)
+        self.dropout = Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.levels = config.mesh_levels
 
     def forward(self, features: Tensor) -> Tensor:
         """(images, cells, feature_size) -> (images, levels that the decoder reads, cells, d_model)"""
+        features = features.to(self.projection.weight.dtype)
         outputs = [self.norm(self.dropout(self.projection(features).relu()))]
         for layer in self.layers:
             outputs.append(layer(outputs[-1]))

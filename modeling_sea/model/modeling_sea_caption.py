@@ -17,14 +17,15 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, cached_file
 
 from .configuration_sea_caption import SEACaptionConfig
-from .decoder_interface import AttentionRecord, DecoderState
+from .decoder_interface import AttentionRecord, Decoder, DecoderState
 from .errors import SEAError
 from .generation_sea_caption import SEAGenerationMixin, default_generation_config
 from .hub_export import export, find_processor, write_brief_card
 from .hub_upload import Publication, open_repository, upload
 from .memory_encoder import EncoderLayer, MemoryEncoder
 from .pipeline_sea_caption import SEAImageToTextPipeline  # noqa: F401  # only imported files are saved
-from .processing_sea_caption import IGNORED, SEAProcessor
+from .processing_sea_caption import IGNORED, SEAProcessor, shift_labels
+from .recurrent_decoder import RecurrentDecoder
 from .transformer_decoder import TransformerDecoder
 from .vision_tower import VisionTower
 
@@ -39,7 +40,8 @@ class SEACaptionOutput(ModelOutput):
         loss: Cross-entropy (Eq. 9), the mean over real tokens.
         logits: The shape of `labels` or `decoder_input_ids`, plus the vocabulary.
         cache: The state to continue from, if one was passed or `use_cache` is set.
-        decoder_attentions: For each layer, (captions, heads, length, words so far).
+        decoder_attentions: For each layer, (captions, heads, length, words so far). A recurrent
+            decoder has none.
         cross_attentions: For each layer, (captions, levels × heads, length, cells), before the gain.
         cross_gains: For each layer, SEA's gain as (captions, levels × heads, length); 1 without SEA.
     """
@@ -66,7 +68,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
     config_class = SEACaptionConfig
     main_input_name = "pixel_values"
     input_modalities = ("image",)
-    _no_split_modules = ["VisionTower", "MemoryEncoder", "TransformerDecoder"]
+    _no_split_modules = ["VisionTower", "MemoryEncoder", "TransformerDecoder", "RecurrentDecoder"]
     _supports_sdpa = True
     write_card = staticmethod(write_brief_card)  # importing the package puts the full card in its place
 
@@ -85,7 +87,8 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
                 )
         self.tower = tower
         self.encoder = MemoryEncoder(config)
-        self.decoder = TransformerDecoder(config)
+        is_recurrent = config.decoder_type == "recurrent"
+        self.decoder: Decoder = RecurrentDecoder(config) if is_recurrent else TransformerDecoder(config)
         self.generation_config = default_generation_config(config)
         self.origin: dict[str, Any] = {}  # with `name_or_path`, where the files were loaded from
         self.post_init()
@@ -97,14 +100,19 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             init.ones_(module.weight)
         elif isinstance(module, TransformerDecoder):
             init.xavier_uniform_(module.positions)
+        elif isinstance(module, RecurrentDecoder):
+            module.draw_words()
+        elif isinstance(module, nn.GRUCell):
+            for weight in module.parameters():
+                (init.xavier_uniform_ if weight.ndim == 2 else init.zeros_)(weight)
         elif isinstance(module, EncoderLayer):
             init.normal_(module.memory_keys, std=0.01)
             init.normal_(module.memory_values, std=0.01)
         if isinstance(module, nn.Linear | nn.LayerNorm) and module.bias is not None:
             init.zeros_(module.bias)
 
-    def encode(self, pixel_values: Tensor | None = None, image_features: Tensor | None = None) -> Tensor:
-        """The encoder's output, (images, levels, cells, d_model), from pixels or from a tower's features."""
+    def features(self, pixel_values: Tensor | None = None, image_features: Tensor | None = None) -> Tensor:
+        """The tower's (images, cells, feature_size). Given those instead of pixels, it only checks them."""
         if (pixel_values is None) == (image_features is None):
             raise SEAError("Pass either pixel_values or image_features.")
         if image_features is None:
@@ -116,7 +124,11 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
                 f"image_features must be (images, cells, {self.config.feature_size}), "
                 f"not {tuple(image_features.shape)}."
             )
-        return self.encoder(image_features.to(self.encoder.projection.weight.dtype))
+        return image_features
+
+    def encode(self, pixel_values: Tensor | None = None, image_features: Tensor | None = None) -> Tensor:
+        """The encoder's output, (images, levels, cells, d_model)."""
+        return self.encoder(self.features(pixel_values, image_features))
 
     def forward(
         self,
@@ -171,8 +183,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         return output.to_tuple() if return_dict is False else output
 
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
-        shifted = F.pad(labels[..., :-1], (1, 0), value=self.config.bos_token_id)
-        return shifted.masked_fill(shifted == IGNORED, self.config.pad_token_id)
+        return shift_labels(labels, self.config.bos_token_id, self.config.pad_token_id)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.decoder.embedding
@@ -187,13 +198,10 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         self.decoder.head = head
 
     def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
-        """Change the most tokens in a caption. New positions are random, at the scale of the others."""
-        old = self.decoder.positions.detach()
-        table = old.new_empty(new_num_position_embeddings, old.shape[1]).normal_(std=float(old.std()))
-        table[: len(old)] = old[: len(table)]
-        self.decoder.set_positions(table)
-        self.config.max_position_embeddings = len(table)
-        self.generation_config.max_length = len(table) + 1
+        """Change the most tokens in a caption."""
+        self.decoder.resize_positions(new_num_position_embeddings)
+        self.config.max_position_embeddings = new_num_position_embeddings
+        self.generation_config.max_length = new_num_position_embeddings + 1
 
     @classmethod
     def from_tower(cls, vision_tower: str, **kwargs: Any) -> Self:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
@@ -86,6 +87,13 @@ class SEAProcessor(ProcessorMixin):
         """Whether the tokens keep case and spacing. CLIP's do not."""
         return not getattr(self.tokenizer.backend_tokenizer.model, "end_of_word_suffix", None)
 
+    @property
+    def pixel_settings(self) -> dict[str, Any]:
+        """All that an image's pixels depend on."""
+        return {
+            name: getattr(self, name) for name in ("image_size", "resize_mode", "image_mean", "image_std")
+        }
+
     def __call__(
         self, images: Any = None, text: Any = None, return_tensors: str | None = "pt", padding: bool = True
     ) -> BatchFeature:
@@ -117,8 +125,11 @@ class SEAProcessor(ProcessorMixin):
 
     def pixels(self, image: Any, *, allow_url: bool = False) -> Tensor:
         """The one way from a file or picture to (3, image_size, image_size)."""
-        picture = resize(open_image(image, allow_url=allow_url), self.image_size, self.resize_mode)
-        return normalise(picture, self.image_mean, self.image_std)
+        return self.prepare(open_image(image, allow_url=allow_url))
+
+    def prepare(self, picture: Image) -> Tensor:
+        """`pixels`, for what `open_image` gave."""
+        return normalise(resize(picture, self.image_size, self.resize_mode), self.image_mean, self.image_std)
 
     def tokenize(self, captions: Sequence[str]) -> list[list[int]]:
         """Each caption's tokens, however many, without the start and end tokens."""
@@ -157,6 +168,12 @@ def pad_labels(targets: Sequence[Sequence[Sequence[int]]]) -> Tensor:
     length = max(len(row) for rows in targets for row in rows)
     filled = ([*rows, *[()] * (captions - len(rows))] for rows in targets)
     return torch.tensor([[[*row, *[IGNORED] * (length - len(row))] for row in rows] for rows in filled])
+
+
+def shift_labels(labels: Tensor, start: int, pad: int) -> Tensor:
+    """The decoder's input for these targets: the start token, then each target but the last."""
+    shifted = torch.nn.functional.pad(labels[..., :-1], (1, 0), value=start)
+    return shifted.masked_fill(shifted == IGNORED, pad)
 
 
 SEAProcessor.register_for_auto_class()

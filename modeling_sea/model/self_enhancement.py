@@ -1,11 +1,13 @@
 """Self-enhanced attention (Eq. 1-6): attention whose output grows as its weights spread out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from .errors import SEAError
 
 # (weights, mask of visible keys or None) -> one gain per query, before the suppression factor
 Gain = Callable[[Tensor, Tensor | None], Tensor]
@@ -30,6 +32,25 @@ def constant_gain(weights: Tensor, mask: Tensor | None) -> Tensor:
 
 
 GAINS: dict[str, Gain] = {"adaptive": adaptive_gain, "constant": constant_gain}
+OWN_GAINS = tuple(GAINS)
+
+
+def register_gain(name: str, gain: Gain) -> None:
+    """Let a config say `sea_gain=name`. A model saved so loads only once this has been called again.
+
+    Args:
+        gain: Takes the weights, (..., queries, keys), and None or a boolean mask of the keys that each
+            query may see. Returns (..., queries, 1), which is then multiplied by the suppression factor.
+    """
+    if name in OWN_GAINS:
+        raise SEAError(f"The gain {name!r} is built in, and saved models rely on it. Choose another name.")
+    if (shape := tuple(gain(torch.full((2, 3, 4, 4), 0.25), None).shape)) != (2, 3, 4, 1):
+        raise SEAError(f"Given weights of shape (2, 3, 4, 4), a gain must return (2, 3, 4, 1), not {shape}.")
+    GAINS[name] = gain
+
+
+def gain_at(placements: Collection[str], placement: str, name: str) -> Gain | None:
+    return GAINS[name] if placement in placements else None
 
 
 class Attended(NamedTuple):
@@ -38,9 +59,8 @@ class Attended(NamedTuple):
     gain: Tensor  # (..., queries, 1)
 
 
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
+def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
     """Eq. 2, in float32 or wider. A query that may see no key gets zeros."""
-    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     if mask is None:
         return scores.softmax(-1)
@@ -48,16 +68,22 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor
     return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(-1) * mask
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, gain: Gain | None, suppression: float
+def weigh(
+    weights: Tensor, value: Tensor, mask: Tensor | None, gain: Gain | None, suppression: float
 ) -> Attended:
     """Eq. 5. A gain is one number per query, so it scales the output and no enhanced matrix exists."""
-    weights = attention_weights(query, key, mask)
     output = weights.to(value.dtype) @ value
     if gain is None:
         return Attended(output, weights, torch.ones_like(weights[..., :1]))
     scale = suppression * gain(weights, mask)
     return Attended((output * scale).to(output.dtype), weights, scale)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, gain: Gain | None, suppression: float
+) -> Attended:
+    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)
+    return weigh(masked_softmax(scores, mask), value, mask, gain, suppression)
 
 
 def self_enhanced_attention(

@@ -121,10 +121,17 @@ class TransformerDecoder(Decoder):
     def __init__(self, config: SEACaptionConfig) -> None:
         super().__init__(config)
         self.learn_positions = config.learn_positions
-        self.set_positions(torch.empty(config.max_position_embeddings, config.d_model))
+        self._set_positions(torch.empty(config.max_position_embeddings, config.d_model))
         self.layers = nn.ModuleList(DecoderLayer(config, index) for index in range(config.decoder_layers))
 
-    def set_positions(self, table: Tensor) -> None:
+    def resize_positions(self, count: int) -> None:
+        """New positions are random, at the scale of the others."""
+        old = self.positions.detach()
+        table = old.new_empty(count, old.shape[1]).normal_(std=float(old.std()))
+        table[: len(old)] = old[:count]
+        self._set_positions(table)
+
+    def _set_positions(self, table: Tensor) -> None:
         # A frozen table is a buffer, since `from_pretrained` unfreezes parameters.
         self.positions = nn.Parameter(table) if self.learn_positions else nn.Buffer(table)
 

@@ -112,8 +112,15 @@ class VisionTower(nn.Module):
 
     @torch.no_grad()
     def forward(self, pixel_values: Tensor) -> Tensor:
-        weight = next(self.network.parameters())
-        tokens, grid = _split(self.run(self.network, pixel_values.to(weight.dtype)))
+        return self.pool(self.unpooled(pixel_values))
+
+    def unpooled(self, pixel_values: Tensor) -> Tensor:
+        pixel_values = pixel_values.to(next(self.network.parameters()).dtype)
+        # In this layout, convolutions in half precision take about a third less time.
+        return self.run(self.network, pixel_values.contiguous(memory_format=torch.channels_last))
+
+    def pool(self, output: Tensor) -> Tensor:
+        tokens, grid = _split(output)
         if self.pooling > 1:
             grid = F.avg_pool2d(grid, self.pooling, ceil_mode=True)
         return torch.cat([tokens, grid.flatten(2).transpose(1, 2)], dim=1)

@@ -1,5 +1,8 @@
 """The losses. Each is a sum, which a trainer divides by its count over the whole step."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -8,9 +11,34 @@ from modeling_sea.model.processing_sea_caption import IGNORED
 
 def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
     """Eq. 9, on (tokens, vocabulary) and (tokens,)."""
-    return F.cross_entropy(
-        logits.float(), labels, ignore_index=IGNORED, reduction="sum", label_smoothing=smoothing
-    )
+    return _CrossEntropy.apply(logits, labels, smoothing).sum()
+
+
+def token_log_probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Of each of (tokens,), under (tokens, vocabulary)."""
+    return -_CrossEntropy.apply(logits, tokens, 0.0)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Each token's loss. The gradient, p − target, is written out, where autograd would make four copies
+    of the logits, which are the largest tensor of a step."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        real, labels = labels != IGNORED, labels.clamp(min=0)[:, None]
+        log_p = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        losses = -(1 - smoothing) * log_p.gather(1, labels)[:, 0]
+        if smoothing:
+            losses -= smoothing * log_p.mean(-1)
+        gradient = log_p.exp_().sub_(smoothing / logits.shape[-1])
+        gradient.scatter_add_(1, labels, gradient.new_full(labels.shape, smoothing - 1))
+        ctx.save_for_backward(gradient.to(logits.dtype), real)
+        return losses * real
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        gradient, real = ctx.saved_tensors
+        return gradient * (upstream * real).to(gradient.dtype)[:, None], None, None
 
 
 def distillation(student_logits: Tensor, teacher_logits: Tensor, on: str = "logits") -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from accelerate.utils import broadcast_object_list
 
 from modeling_sea.data.vocabulary import clip_tokenizer, learn_tokenizer
@@ -13,7 +14,7 @@ from modeling_sea.model.caption_text import write_in_style
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
-from modeling_sea.training.run_folder import read_other_network
+from modeling_sea.training.run_folder import read_pair
 from modeling_sea.training.settings import Settings
 from modeling_sea.training.teacher import twin
 
@@ -37,11 +38,9 @@ def starting_networks(settings: Settings, captions: Sequence[str]) -> Networks:
     limit = _length_limit(settings, processor, captions)
     processor.max_caption_tokens = limit
     if limit != student.config.max_position_embeddings:
-        known = min(limit, student.config.max_position_embeddings)
-        student.resize_position_embeddings(limit)
-        if teacher is not None:
-            teacher.resize_position_embeddings(limit)
-            teacher.decoder.positions.data[known:] = student.decoder.positions.data[known:]
+        for network in filter(None, (student, teacher)):
+            with torch.random.fork_rng(devices=[]):  # so that both draw the same new positions
+                network.resize_position_embeddings(limit)
     teacher = (teacher or twin(student)) if settings.teacher_decay else None
     for network in filter(None, (student, teacher)):
         network.generation_config.num_beams = settings.num_beams
@@ -78,13 +77,13 @@ def _continued(settings: Settings) -> Networks:
     overrides = {} if settings.dropout is None else {"dropout": settings.dropout}
     model, processor = load_captioner(settings.model, **overrides)
     processor.caption_style = settings.caption_style or processor.caption_style
-    other = read_other_network(Path(settings.model), model) if settings.stage == "scst" else None
-    if other is None or not settings.teacher_decay:
-        return Networks(model, None, processor)
-    role, weights = other
-    second = twin(model)
-    second.load_state_dict(weights, strict=False)  # all but the tower
-    return Networks(second, model, processor) if role == "student" else Networks(model, second, processor)
+    if (
+        settings.stage == "scst"
+        and settings.teacher_decay
+        and (pair := read_pair(Path(settings.model), model))
+    ):
+        return Networks(pair["student"], pair["teacher"], processor)
+    return Networks(model, None, processor)
 
 
 def _length_limit(settings: Settings, processor: SEAProcessor, captions: Sequence[str]) -> int:

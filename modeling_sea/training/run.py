@@ -182,8 +182,7 @@ class Run:
         """The checkpoint comes before the best model, which resuming can then write again if need be."""
         if self.processes.is_main_process:
             with self.folder.checkpoints.new(self.progress.step, self.settings.save_total_limit) as folder:
-                self.student.save_pretrained(folder, store_tower=False)
-                self.processor.save_pretrained(folder)
+                self.student.save_pretrained(folder, store_tower=False, processor=self.processor)
                 if self.teacher:
                     save_file(trained_weights(self.teacher.model), folder / TEACHER_FILE)
                 torch.save(self.optimizer.state_dict(), folder / "optimizer.pt")

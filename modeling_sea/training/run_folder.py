@@ -8,21 +8,16 @@ RUN/checkpoints/         what resuming needs
 
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from torch import Tensor
 
 from modeling_sea.data.atomic_files import (
     is_partial,
     move_into_place,
-    remove_partial,
     scratch_beside,
     write_json,
 )
@@ -33,13 +28,13 @@ from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.training.checkpoints import Checkpoints
+from modeling_sea.training.folder_lock import LOCK_FILE
 from modeling_sea.training.settings import Settings
-from modeling_sea.training.teacher import trained_weights
+from modeling_sea.training.teacher import trained_weights, twin
 
 logger = logging.getLogger(__name__)
 
 _OTHER_NETWORK = "other_network.safetensors"
-_LOCK = ".lock"
 
 
 class RunFolder:
@@ -52,21 +47,24 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise SEAError(f"--output_dir {self.path} is a file. Give a folder.")
         if not (self.path / RUN_FILE).is_file():
-            if any(entry.name != _LOCK and not is_partial(entry) for entry in self.path.glob("*")):
+            if any(entry.name != LOCK_FILE and not is_partial(entry) for entry in self.path.glob("*")):
                 raise SEAError(
                     f"--output_dir {self.path} is not empty, and holds no run. Choose a new folder."
                 )
             return
+        if self._has_learned() and self.checkpoints.latest() is None:
+            raise SEAError(
+                f"{self.path} holds a model, but no checkpoint to resume from. To train it further, "
+                "pass it as --model, with a new --output_dir."
+            )
+        self.check_settings(decisive)
+
+    def check_settings(self, decisive: dict[str, Any]) -> None:
+        if not (self.path / RUN_FILE).is_file() or not (self._has_learned() or self.checkpoints.latest()):
+            return  # it ended before its first checkpoint, so there is nothing to lose
         run = self.read()
         # A setting that did not yet exist when the run began had its default.
         recorded = Settings(run["stage"]).decisive() | run["decisive"]
-        if self.checkpoints.latest() is None:
-            if run.get("step") and (self.path / "config.json").exists():
-                raise SEAError(
-                    f"{self.path} holds a model, but no checkpoint to resume from. To train it further, "
-                    "pass it as --model, with a new --output_dir."
-                )
-            return  # it ended before its first checkpoint, so there is nothing to lose
         for name, value in json.loads(json.dumps(decisive)).items():
             if recorded.get(name) != value:
                 was = recorded.get(name)
@@ -76,23 +74,12 @@ class RunFolder:
                     "Repeat its command to resume it, or choose a new --output_dir."
                 )
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder. The system lets go of it if this process dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise SEAError(
-                f"{self.path} is in use by another run. Stop it, or choose a new --output_dir."
-            ) from None
-        try:
-            remove_partial(self.path)
-            remove_partial(self.checkpoints.path)
-            yield
-        finally:
-            lock.release()
+    def _has_learned(self) -> bool:
+        return bool(self.read().get("step")) and (self.path / "config.json").exists()
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / RUN_FILE).is_file() and bool(self.read().get("finished"))
 
     def read(self) -> dict[str, Any]:
         path = self.path / RUN_FILE
@@ -123,8 +110,7 @@ class RunFolder:
     ) -> None:
         """Make `networks[best]` the folder's model. All is written aside first, then renamed into place."""
         with scratch_beside(self.path / "model.safetensors") as new:
-            networks[best].save_pretrained(new, store_tower=store_tower)
-            processor.save_pretrained(new)
+            networks[best].save_pretrained(new, store_tower=store_tower, processor=processor)
             write_json(new / SCORES_FILE, [asdict(record)])
             for role in networks.keys() - {best}:
                 metadata = {"role": role, "beside": record.weights}
@@ -135,14 +121,16 @@ class RunFolder:
                 move_into_place(file, self.path / file.name)
 
 
-def read_other_network(folder: Path, model: SEAForImageCaptioning) -> tuple[str, dict[str, Tensor]] | None:
-    """The role and weights of the network that was trained with `model`, if its folder has one."""
+def read_pair(folder: Path, model: SEAForImageCaptioning) -> dict[str, SEAForImageCaptioning] | None:
+    """The student and the teacher, of which `model` is one, if its folder holds the other."""
     path = folder / _OTHER_NETWORK
     if not path.is_file():
         return None
     with safe_open(path, "pt") as stored:
         metadata = stored.metadata()
     if metadata["beside"] != weights_fingerprint(model):
-        logger.warning(f"{path} belongs to other weights, so the model starts both networks.")
+        logger.warning(f"{path} belongs to other weights, so it is passed over.")
         return None
-    return metadata["role"], load_file(path)
+    other = twin(model)
+    other.load_state_dict(load_file(path), strict=False)  # all but the tower
+    return dict.fromkeys(("student", "teacher"), model) | {metadata["role"]: other}

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from modeling_sea.model.caption_search import SpecialTokens, beam_search, real_tokens, sample
-from modeling_sea.model.captioning import Caption, read_captions
+from modeling_sea.model.captioning import Caption, features_of, read_captions
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
-from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.processing_sea_caption import SEAProcessor, shift_labels
 from modeling_sea.training import losses
 from modeling_sea.training.rewards import Reward
 from modeling_sea.training.settings import Settings
@@ -34,10 +33,7 @@ def roll_out(
     reward: Reward,
     settings: Settings,
 ) -> Rollout:
-    inputs = {name: tensor.to(model.device, non_blocking=True) for name, tensor in batch["images"].items()}
-    if (features := inputs.get("image_features")) is None:
-        assert model.tower is not None
-        features = model.tower(inputs["pixel_values"])
+    features = features_of(model, batch["images"])
     config, count = model.config, settings.num_candidates
     special = SpecialTokens(config.bos_token_id, config.eos_token_id, config.pad_token_id)
     model.eval()
@@ -80,9 +76,9 @@ def rollout_losses(
         return placed(mask.flatten().nonzero()[:, 0])
 
     tokens, real = placed(rollout.tokens), positions(rollout.real)
-    inputs = F.pad(tokens[..., :-1], (1, 0), value=start)
+    inputs = shift_labels(tokens, start, pad=start)  # these tokens are padded already
     logits = student(image_features=rollout.features, decoder_input_ids=inputs, real_positions=real).logits
-    chosen = -F.cross_entropy(logits.float(), tokens.flatten()[real], reduction="none")
+    chosen = losses.token_log_probabilities(logits, tokens.flatten()[real])
     log_probabilities = chosen.new_zeros(tokens.numel()).index_copy(0, real, chosen).view_as(tokens)
     policy = losses.self_critical(
         log_probabilities, placed(rollout.real), placed(torch.from_numpy(rollout.rewards))

@@ -11,7 +11,7 @@ from modeling_sea.model.errors import SEAError
 ARCHITECTURE = (
     *("vision_tower", "image_size", "grid_pooling", "vocab_size", "tie_word_embeddings", "learn_positions"),
     *("decoder_type", "d_model", "encoder_layers", "decoder_layers", "num_attention_heads", "head_dim"),
-    *("ffn_dim", "memory_slots", "sea_placement", "sea_suppression", "sea_gain"),
+    *("context", "ffn_dim", "memory_slots", "sea_placement", "sea_suppression", "sea_gain"),
     *("tokenizer", "resize_mode"),
 )
 _CHOICES = {
@@ -75,6 +75,7 @@ class Settings:
     seed: int = 42
     mixed_precision: str = "auto"
     cache_features: bool = True
+    mirror_images: bool = False
 
     learning_rate: float = 1e-4
     lr_scheduler_type: str = "constant"

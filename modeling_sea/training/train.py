@@ -17,6 +17,7 @@ from modeling_sea.inference.loading import load_captioner, locate_model
 from modeling_sea.inference.score_records import data_name
 from modeling_sea.metrics.tokenization import choose_tokenizer
 from modeling_sea.model.errors import SEAError
+from modeling_sea.training.folder_lock import claimed
 from modeling_sea.training.networks import Networks, starting_networks
 from modeling_sea.training.processes import join_processes
 from modeling_sea.training.progress_bar import StepBar
@@ -49,8 +50,8 @@ def train(settings: Settings) -> Run:
     is_scst = settings.stage == "scst"
     reward = load_reward(settings.reward, data.train.captions, settings.tokenization) if is_scst else None
 
-    with folder.claimed() if processes.is_main_process else nullcontext():
-        decisive["data"] = data.digest
+    with claimed(folder.path) if processes.is_main_process else nullcontext():
+        decisive = decisive | {"data": data.digest}
         folder.check(decisive)
         processes.wait_for_everyone()
         run = _set_up(settings, folder, data, decisive)
@@ -82,9 +83,9 @@ def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive:
 
     assert networks.student.tower is not None
     listed = {*data.train.images, *data.validation.images}
-    data, inputs = prepare_inputs(data, networks.student.tower, networks.processor, settings)
+    data, views = prepare_inputs(data, networks.student.tower, networks.processor, settings)
     skipped = sorted(Path(image).name for image in listed - {*data.train.images, *data.validation.images})
-    decisive["undecodable images"] = skipped or None
+    decisive = decisive | {"undecodable images": skipped or None}
     folder.check(decisive)
     PartialState().wait_for_everyone()
     description = {
@@ -93,8 +94,8 @@ def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive:
         "settings": settings.as_dict(),
         "decisive": decisive,
     }
-    batches = ReferenceBatches(*data.train, inputs)
-    validation = Validation(*data.validation, inputs, networks.processor, settings)
+    batches = ReferenceBatches(*data.train, views)
+    validation = Validation(*data.validation, views[0], networks.processor, settings)
     return Run(settings, folder, description, networks, batches, validation, checkpoint)
 
 

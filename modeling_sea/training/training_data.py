@@ -4,10 +4,12 @@ import hashlib
 import json
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from accelerate import PartialState
+from accelerate.utils import gather_object
 
 from modeling_sea.data.annotations import read_annotations
 from modeling_sea.data.cache_folder import cache_folder
@@ -55,40 +57,61 @@ def read_training_data(settings: Settings) -> TrainingData:
 
 def prepare_inputs(
     data: TrainingData, tower: VisionTower, processor: SEAProcessor, settings: Settings
-) -> tuple[TrainingData, ImageInputs]:
-    """Fill the cache, if it is on, and deal with images whose damage shows only when they are decoded."""
-    images = data.train.images + data.validation.images
-    inputs: ImageInputs = Pixels(processor)
-    suspects = images if settings.skip_bad else []
+) -> tuple[TrainingData, Sequence[ImageInputs]]:
+    """Fill the cache, if it is on, and deal with images whose damage shows only when they are decoded.
+
+    Returns the images that are left, and their views: as they are, and then mirrored if that is asked for.
+    """
+    inputs, faults = _inputs(data.train.images + data.validation.images, tower, Pixels(processor), settings)
+    data = TrainingData(data.train.without(faults), data.validation.without(faults), data.digest)
+    if not settings.mirror_images:
+        return data, [inputs]
+    return data, [inputs, _inputs(data.train.images, tower, Pixels(processor, mirrored=True), settings)[0]]
+
+
+def prepare_split(
+    split: Split, tower: VisionTower, processor: SEAProcessor, settings: Settings
+) -> tuple[Split, ImageInputs]:
+    """The same for a split that is only captioned."""
+    inputs, faults = _inputs(split.images, tower, Pixels(processor), settings)
+    return split.without(faults), inputs
+
+
+def _inputs(
+    images: list[str], tower: VisionTower, pixels: Pixels, settings: Settings
+) -> tuple[ImageInputs, set[str]]:
+    """Also returns the images that --skip_bad leaves out."""
+    inputs: ImageInputs = pixels
     if settings.cache_features:
         root = Path(settings.feature_cache_dir or cache_folder("features"))
         bf16 = settings.mixed_precision != "no" and has_bf16(PartialState().device)
-        inputs = cache = FeatureCache(root, tower, processor, bf16)
-        suspects = _fill(cache, images, tower, processor, settings)
+        inputs = cache = FeatureCache(root, tower, pixels, bf16)
+        faults = _fill(cache, images, settings)
+    else:
+        faults = _faults(images if settings.skip_bad else [], pixels)
+    if faults:
+        first = f"{len(faults):,} of the images cannot be decoded. The first: {faults[min(faults)]}"
+        if not settings.skip_bad:
+            raise SEAError(f"{first}\n`sea inspect` lists them, and --skip_bad leaves them out.")
+        logger.warning(f"{first}\n--skip_bad leaves them out.")
+    return inputs, set(faults)
 
+
+def _faults(images: list[str], pixels: Pixels) -> dict[str, str]:
     def fault(image: str) -> str | None:
         try:
-            processor.pixels(image)
+            pixels.of(image)
         except SEAError as error:
             return str(error)
         return None
 
-    faults = {image: why for image, why in zip(suspects, map_ahead(fault, suspects, 64), strict=True) if why}
-    if faults:
-        first = f"{len(faults):,} of the images cannot be decoded. The first: {next(iter(faults.values()))}"
-        if not settings.skip_bad:
-            raise SEAError(f"{first}\n`sea inspect` lists them, and --skip_bad leaves them out.")
-        logger.warning(f"{first}\n--skip_bad leaves them out.")
-    return TrainingData(
-        data.train.without(set(faults)), data.validation.without(set(faults)), data.digest
-    ), inputs
+    return {image: why for image, why in zip(images, map_ahead(fault, images, 64), strict=True) if why}
 
 
-def _fill(
-    cache: FeatureCache, images: list[str], tower: VisionTower, processor: SEAProcessor, settings: Settings
-) -> list[str]:
-    """Returns the images that are still missing."""
+def _fill(cache: FeatureCache, images: list[str], settings: Settings) -> dict[str, str]:
+    """Returns the images that cannot be decoded, and why."""
     state = PartialState()
+    faults: dict[str, str] = {}
     missing = cache.missing(images)
     if missing:
         cache.announce(len(missing))
@@ -97,8 +120,8 @@ def _fill(
     rounds = {state.num_processes: state.process_index, local_processes: state.local_process_index}
     for count, index in rounds.items():
         state.wait_for_everyone()
-        if own := sorted(set(missing).intersection(images[index::count])):
-            cache.fill(own, tower, processor, progress=state.is_main_process and not settings.disable_tqdm)
-        state.wait_for_everyone()
-        missing = cache.missing(missing)
-    return missing
+        own = sorted(set(missing).intersection(images[index::count]) - faults.keys())
+        shown = bool(own) and state.is_main_process and not settings.disable_tqdm
+        faults |= dict(gather_object(list(cache.fill(own, shown).items())))
+        missing = missing and cache.missing(missing)
+    return faults

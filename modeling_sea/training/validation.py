@@ -17,7 +17,7 @@ from modeling_sea.inference.score_records import (
 )
 from modeling_sea.metrics.endings import bad_ending_share
 from modeling_sea.metrics.scoring import score_captions
-from modeling_sea.model.captioning import caption_batch
+from modeling_sea.model.captioning import Caption, caption_batch
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.training.settings import Settings
@@ -32,7 +32,7 @@ class Validation:
     settings: Settings
 
     def score(self, model: SEAForImageCaptioning) -> ScoreRecord:
-        captions = self._caption(model)
+        captions = [caption.text for caption in self.caption(model)]
         scores = score_captions(captions, self.references, tokenization=self.settings.tokenization)
         return ScoreRecord(
             weights=weights_fingerprint(model),
@@ -45,7 +45,7 @@ class Validation:
             decoding=decoding_settings(model),
         )
 
-    def _caption(self, model: SEAForImageCaptioning) -> list[str]:
+    def caption(self, model: SEAForImageCaptioning) -> list[Caption]:
         """Whole batches are dealt out, so each is computed just as one process would compute it."""
         state = PartialState()
         batches = list(in_batches(self.images, self.settings.per_device_eval_batch_size))
@@ -61,7 +61,7 @@ class Validation:
         with fast_precision(model.device, float32=self.settings.mixed_precision == "no"):
             for images, inputs in zip(own, loaded, strict=True):
                 captions = caption_batch(model, self.processor, inputs)
-                found += [(image, best.text) for image, (best, *_) in zip(images, captions, strict=True)]
+                found += [(image, best) for image, (best, *_) in zip(images, captions, strict=True)]
         model.train(was_training)
         by_image = dict(gather_object(found))
         return [by_image[image] for image in self.images]

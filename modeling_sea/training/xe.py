@@ -84,8 +84,8 @@ class XETrainer(Trainer):
         inputs = dict(inputs)
         labels = inputs.pop("labels")
         with self.accelerator.autocast():
-            if "pixel_values" in inputs:  # once, for both networks
-                inputs["image_features"] = self.model.tower(inputs.pop("pixel_values"))
+            images = inputs.pop("pixel_values", None), inputs.get("image_features")
+            inputs["image_features"] = run.student.features(*images)  # once, for both networks
             logits = model(**inputs).logits.flatten(0, -2)
             loss = losses.cross_entropy(logits, labels, settings.label_smoothing_factor)
             if run.teacher and settings.distillation_weight:

@@ -13,7 +13,7 @@ from modeling_sea.inference.loading import load_captioner
 @pytest.fixture
 def parts(trained_run):
     model, processor = load_captioner(trained_run)
-    return model.tower, processor
+    return model.tower, Pixels(processor)
 
 
 @pytest.fixture
@@ -26,34 +26,35 @@ def test_cached_features_are_the_towers_in_float16(parts, images, tmp_path, capl
     with caplog.at_level("INFO", "modeling_sea"):
         cache.announce(100_000)
     assert "will take 108.8 MB" in caplog.text  # 17 cells of 32, at two bytes
-    cache.fill(images, *parts, progress=False)
+    cache.fill(images, progress=False)
     assert cache.missing(images) == []
-    tower, processor = parts
-    expected = tower(Pixels(processor).load(images[::-1])["pixel_values"]).half()
+    tower, pixels = parts
+    expected = tower(pixels.load(images[::-1])["pixel_values"]).half()
     torch.testing.assert_close(cache.load(images[::-1])["image_features"], expected)
 
 
 def test_only_new_changed_or_damaged_entries_are_missing(parts, images, tmp_path):
     first = FeatureCache(tmp_path, *parts)
     first.announce(6)
-    first.fill(images[:2], *parts, progress=False)
+    first.fill(images[:2], progress=False)
     os.truncate(next(first.folder.iterdir()), 500)
-    first.fill(images[2:5], *parts, progress=False)
+    first.fill(images[2:5], progress=False)
     shutil.copy(images[0], images[3])
     assert FeatureCache(tmp_path, *parts).missing(images) == [images[index] for index in (0, 1, 3, 5)]
 
 
 def test_other_weights_pooling_or_preprocessing_get_another_cache(parts, tmp_path):
-    tower, processor = parts
+    tower, pixels = parts
     folders = {FeatureCache(tmp_path, *parts).folder}
     for change in (
         lambda: next(tower.parameters()).add_(1),
         lambda: setattr(tower, "pooling", 2),
-        lambda: setattr(processor, "resize_mode", "crop"),
+        lambda: setattr(pixels.processor, "resize_mode", "crop"),
+        lambda: setattr(pixels, "mirrored", True),
     ):
         change()
         folders.add(FeatureCache(tmp_path, *parts).folder)
-    assert len(folders) == 4
+    assert len(folders) == 5
 
 
 def test_a_cache_that_would_not_fit_is_refused(parts, tmp_path):

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from modeling_sea import SEAError
-from tests.tiny import END, START, features, tiny_model
+from tests.tiny import END, RECURRENT, START, features, tiny_model
 
 PLACEMENTS = [
     list(chosen)
@@ -21,6 +21,8 @@ every_variant = pytest.mark.parametrize(
         {"tie_word_embeddings": True},
         {"encoder_layers": 0},
         {"memory_slots": 0, "head_dim": 5},
+        *RECURRENT,
+        {"decoder_type": "recurrent", "sea_placement": ["cross", "encoder"], "tie_word_embeddings": True},
     ],
     ids=str,
 )

@@ -5,9 +5,15 @@ from transformers import GenerationConfig, GenerationMixin
 
 from modeling_sea import SEAError
 from modeling_sea.inference.loading import load_captioner
-from modeling_sea.model.caption_search import SpecialTokens, beam_search, sample, top_log_probabilities
+from modeling_sea.model.caption_search import (
+    SpecialTokens,
+    beam_search,
+    real_tokens,
+    sample,
+    top_log_probabilities,
+)
 from modeling_sea.model.linear import linear
-from tests.tiny import END, PAD, START, features, tiny_model
+from tests.tiny import END, PAD, RECURRENT, START, features, tiny_model
 
 SPECIAL = SpecialTokens(START, END, PAD)
 STOCK = {"repetition_penalty": 1.0}  # changes nothing, but our search does not take it
@@ -40,10 +46,11 @@ def literal_beam_search(model, image, beams, steps):
 
 
 @pytest.mark.parametrize(("beams", "returned"), [(1, 1), (3, 1), (4, 4), (15, 15)])
-def test_beam_search_matches_a_literal_one(beams, returned):
+@pytest.mark.parametrize("config", [{}, *RECURRENT], ids=str)
+def test_beam_search_matches_a_literal_one(beams, returned, config):
     lengths = set()
     for seed in range(3):
-        model, images = talkative(seed), features(4, seed)
+        model, images = talkative(seed, **config), features(4, seed)
         state = model.decoder.start(model.encode(image_features=images))
         found = beam_search(model.decoder, state, SPECIAL, beams, returned, 6)
         for image, rows, scores in zip(images, found.tokens.tolist(), found.scores.tolist(), strict=True):
@@ -69,8 +76,10 @@ def test_the_quick_top_k_equals_the_plain_one(size):
 @pytest.mark.parametrize("bias", [None, torch.arange(128.0)])
 def test_the_quick_linear_layer_equals_the_plain_one(shape, bias):
     inputs, weight = torch.randn(shape), torch.randn(128, 8)
+    strided = torch.randn(*shape, 2)[..., 0], torch.randn(8, 128).T
     with torch.no_grad():
-        assert_close(linear(inputs, weight, bias), torch.nn.functional.linear(inputs, weight, bias))
+        for each in ((inputs, weight), strided, (inputs[:0], weight)):
+            assert_close(linear(*each, bias), torch.nn.functional.linear(*each, bias))
 
 
 def test_search_compares_float32_logits_under_mixed_precision():
@@ -95,12 +104,28 @@ def test_samples_follow_the_model_and_carry_their_scores():
         assert score.item() == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("decoder_type", ["meshed", "plain"])
+@pytest.mark.parametrize("config", [{}, *RECURRENT], ids=str)
+def test_samples_keep_their_images_as_others_finish(config):
+    model, images = tiny_model(vocab_size=4, **config), features(12)
+    model.decoder.head.weight.data.mul_(0.3)  # so that any word may be the last
+    state = model.decoder.start(model.encode(image_features=images))
+    torch.manual_seed(0)
+    found = sample(model.decoder, state, SPECIAL, 2, 10)
+    assert state.images < 12, "some images should have been dropped"
+    labels = found.tokens.masked_fill(~real_tokens(found.tokens, END), -100)
+    logits = model(image_features=images, labels=labels).logits
+    losses = torch.nn.functional.cross_entropy(logits.movedim(-1, 1), labels, reduction="none")
+    assert_close(found.scores, -losses.sum(-1))
+
+
+@pytest.mark.parametrize(
+    "config", [{"decoder_type": "meshed"}, {"decoder_type": "plain"}, *RECURRENT], ids=str
+)
 @pytest.mark.parametrize(
     "options", [{"num_beams": 1}, {"num_beams": 3, "num_return_sequences": 2}, {"do_sample": True}]
 )
-def test_transformers_loop_gives_the_same_with_and_without_the_cache(decoder_type, options):
-    model = talkative(decoder_type=decoder_type, sea_placement=["cross", "decoder_self"])
+def test_transformers_loop_gives_the_same_with_and_without_the_cache(config, options):
+    model = talkative(**{"sea_placement": ["cross", "decoder_self"]} | config)
     results = []
     for use_cache in (True, False):
         torch.manual_seed(0)

@@ -8,13 +8,13 @@ from transformers import AutoConfig, AutoModel, AutoModelForImageTextToText, pip
 
 import modeling_sea.model
 from modeling_sea import SEAError, SEAForImageCaptioning
-from tests.tiny import SIZES, features, tiny_model
+from tests.tiny import RECURRENT, SIZES, features, tiny_model
 
 TOKENS = torch.tensor([[1, 5, 6]] * 3)
 
 
 @pytest.mark.parametrize("auto", [AutoModel, AutoModelForImageTextToText])
-@pytest.mark.parametrize("config", [{}, {"tie_word_embeddings": True, "learn_positions": True}])
+@pytest.mark.parametrize("config", [{}, {"tie_word_embeddings": True, "learn_positions": True}, *RECURRENT])
 def test_a_saved_model_comes_back_the_same_with_no_prompt(auto, config, tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda prompt: pytest.fail(prompt))
     model = tiny_model(**config)
@@ -25,7 +25,7 @@ def test_a_saved_model_comes_back_the_same_with_no_prompt(auto, config, tmp_path
     inputs = {"image_features": features(), "decoder_input_ids": TOKENS}
     assert torch.equal(loaded(**inputs).logits, model(**inputs).logits)
     assert loaded.generation_config.num_beams == 3
-    assert loaded.decoder.positions.requires_grad == bool(config)
+    assert ("decoder.positions" in dict(loaded.named_parameters())) == ("learn_positions" in config)
 
 
 def test_a_model_holds_all_its_code_however_often_it_is_saved(tmp_path):

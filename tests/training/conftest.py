@@ -10,10 +10,7 @@ def stage_flags(tiny_flags, shapes, trained_run):
         str(shapes),
         "--model",
         str(trained_run),
-        "--batch_size",
-        "8",
-        "--learning_rate",
-        "1e-3",
+        *["--batch_size", "8", "--learning_rate", "1e-3", "--mixed_precision", "no"],
     ]
     return {"xe": [*tiny_flags, *teacher], "scst": [*scst, *teacher, "--dropout", "0.1"]}
 

@@ -95,3 +95,14 @@ def test_the_paper_recipe_follows_the_papers_schedule(step):
 def test_decaying_schedules_waste_no_step():
     assert [rate_factor("linear", 2, 6, done) for done in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
     assert [rate_factor("cosine", 0, 2, done) for done in range(2)] == pytest.approx([1, 0.5])
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_written_out_gradient_is_torchs(smoothing):
+    logits = torch.randn(6, 9, generator=torch.Generator().manual_seed(0)).mul(4).requires_grad_()
+    labels = torch.tensor([3, -100, 0, 8, 3, -100])
+    found = 0.3 * losses.cross_entropy(logits, labels, smoothing)
+    expected = 0.3 * torch.nn.functional.cross_entropy(
+        logits, labels, reduction="sum", label_smoothing=smoothing
+    )
+    torch.testing.assert_close(*((each, torch.autograd.grad(each, logits)) for each in (found, expected)))

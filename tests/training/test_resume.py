@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from modeling_sea.training import losses
+from modeling_sea.training.folder_lock import claimed
 from modeling_sea.training.run import Run
 from modeling_sea.training.run_folder import RunFolder
 from sea_cli.main import main
@@ -160,7 +161,7 @@ def test_repeating_a_finished_run_changes_nothing(stage, flags, unbroken, tmp_pa
 
 
 def test_a_folder_in_use_is_refused(stage, flags, tmp_path, capsys):
-    with RunFolder(tmp_path).claimed():
+    with claimed(tmp_path):
         assert train(stage, tmp_path, flags) == 1
     assert "in use by another run" in capsys.readouterr().err
 
