@@ -1,0 +1,81 @@
+"""Train a grid of settings and seeds, score every run, and print the tables.
+
+    python examples/ablate.py examples/grids/flickr8k_sea.yaml --data flickr8k --output_dir runs/sea
+
+Repeating the command skips finished runs and resumes the one that was stopped. `accelerate launch` gives
+each run all its processes. The tables and a plot are also written to --output_dir.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import yaml
+
+from modeling_sea.ablation.grid import read_grid
+from modeling_sea.ablation.plot import plot_results
+from modeling_sea.ablation.running import Experiment
+from modeling_sea.ablation.tables import render_tables
+from modeling_sea.data.atomic_files import staged
+from modeling_sea.data.splits import split_name
+from sea_cli.data_flags import add_data_flags, data_options
+from sea_cli.main import Parser, run_command
+from sea_cli.progress import print_note
+from sea_cli.shards import shard
+
+
+def ablate(args: argparse.Namespace) -> int:
+    grid, root, split = read_grid(args.grid), args.output_dir, split_name(args.split)
+    if args.seeds:
+        grid.seeds = list(dict.fromkeys(args.seeds))
+    experiment = Experiment(
+        grid, args.data, data_options(args), root, split, dict(args.set), args.meteor, args.spice
+    )
+    experiment.check()
+    if not args.tables_only and (signal := experiment.run(grid.shard(*args.shard))):
+        print_note("Stopped and saved. Repeat the command to go on.")
+        return 128 + signal
+
+    if os.environ.get("RANK", "0") == "0":
+        results = experiment.results()
+        print(tables := render_tables(grid, results, split), end="")
+        root.mkdir(parents=True, exist_ok=True)
+        name = f"{args.grid.stem}-{split}"
+        with staged(root / f"{name}.md") as partial:
+            partial.write_text(tables, encoding="utf-8")
+        with staged(root / f"{name}.png") as partial:
+            plot_results(grid, results, split).save(partial, "png")
+        print_note(f"Plot: {root / name}.png")
+    return 0
+
+
+def setting(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    try:
+        if equals:
+            return name, yaml.safe_load(value)
+    except yaml.YAMLError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a setting such as max_steps=100")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = Parser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("grid", type=Path, help="a YAML file, such as those in examples/grids")
+    add("--data", required=True, help="annotations, in any supported layout")
+    add("--output_dir", type=Path, required=True, metavar="DIR", help="gets a folder for each run")
+    add("--split", default="test", help="the split to score; to choose settings, validation (default: test)")
+    add("--seeds", type=int, nargs="+", metavar="N", help="in place of the grid's")
+    add("--set", type=setting, action="append", default=[], metavar="NAME=VALUE", help="for every run")
+    add("--shard", type=shard, default=(0, 1), metavar="I/N", help="do only the I-th of N parts of the runs")
+    add("--tables_only", action="store_true", help="train nothing, and show the runs that are done")
+    add("--meteor", action="store_true", help="also METEOR, which needs Java")
+    add("--spice", action="store_true", help="also SPICE, which needs Java")
+    add_data_flags(parser)
+    args = parser.parse_args(argv)
+    return run_command("ablate.py", lambda: ablate(args))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,36 @@
+"""Text files with one sentence on each line."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+from modeling_sea.data.text_files import decode_text
+from modeling_sea.model.errors import SEAError
+
+
+def read_lines(path: Path, encoding: str) -> list[str]:
+    """Of a plain or a `.gz` file."""
+    content = path.read_bytes()
+    try:
+        content = gzip.decompress(content) if path.suffix == ".gz" else content
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise SEAError(f"{path} is not a whole gzip file: {error}.") from error
+    return split_lines(decode_text(content, path, encoding))
+
+
+def split_lines(text: str) -> list[str]:
+    """Only a line feed ends a line, as for `wc -l`. Empty lines are kept, so that files stay aligned."""
+    lines = text.removesuffix("\n").split("\n") if text else []
+    return [" ".join(line.removeprefix("\ufeff").split()) for line in lines]
+
+
+def read_pairs(source: Path, target: Path, encoding: str) -> tuple[list[str], list[str]]:
+    sources, targets = read_lines(source, encoding), read_lines(target, encoding)
+    if len(sources) != len(targets):
+        raise SEAError(
+            f"{source} has {len(sources):,} lines, but {target} has {len(targets):,}. "
+            "Each line must be the translation of the same line in the other file."
+        )
+    if not any(map(all, zip(sources, targets, strict=True))):
+        raise SEAError(f"{source} and {target} hold no pair of sentences.")
+    return sources, targets

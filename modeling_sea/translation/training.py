@@ -1,0 +1,227 @@
+"""Trains a translator on parallel sentences, and continues where it was stopped."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from modeling_sea.data.atomic_files import is_partial, write_json
+from modeling_sea.data.prefetch import in_batches
+from modeling_sea.data.vocabulary import learn_tokenizer
+from modeling_sea.inference.loading import has_bf16
+from modeling_sea.model.configuration_sea_caption import FORMAT_VERSION, SEACaptionConfig
+from modeling_sea.model.errors import SEAError
+from modeling_sea.training import losses
+from modeling_sea.training.checkpoints import Checkpoints
+from modeling_sea.training.folder_lock import LOCK_FILE, claimed
+from modeling_sea.training.interruption import Interruption
+from modeling_sea.training.optimization import make_optimizer
+from modeling_sea.training.progress_bar import StepBar
+from modeling_sea.training.settings import Settings
+from modeling_sea.translation.bleu_by_length import bleu_by_length
+from modeling_sea.translation.translator import (
+    MAX_TOKENS,
+    WEIGHTS_FILE,
+    Translator,
+    checked_tokens,
+    tokens_of,
+)
+
+logger = logging.getLogger(__name__)
+
+Pairs = tuple[Sequence[str], Sequence[str]]
+
+_RECORD = "translation.json"
+_SORTED_TOGETHER = 30  # batches, so that a batch has little padding and yet differs from epoch to epoch
+_SAVE_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class TranslationSettings:
+    context: str = "attention"
+    sea: bool = False
+    d_model: int = 256
+    vocab_size: int = 5000
+    dropout: float = 0.2
+    batch_size: int = 96
+    num_train_epochs: int = 10
+    learning_rate: float = 3e-3
+    seed: int = 42
+
+    def decoder(self, vocab_size: int) -> SEACaptionConfig:
+        if self.d_model % 2:
+            raise SEAError(f"--d_model must be even, for the encoder's two directions, not {self.d_model}.")
+        return SEACaptionConfig(
+            decoder_type="recurrent",
+            context=self.context,
+            sea_placement=["cross"] * self.sea,
+            encoder_layers=0,
+            d_model=self.d_model,
+            vocab_size=vocab_size,
+            tie_word_embeddings=True,
+            dropout=self.dropout,
+            **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), 0),  # the tokenizer knows them
+        )
+
+    def optimisation(self) -> Settings:
+        own = ("batch_size", "num_train_epochs", "learning_rate", "seed")
+        return Settings(
+            "xe",
+            lr_scheduler_type="cosine",
+            warmup_steps=0.05,
+            weight_decay=0.1,
+            max_grad_norm=1.0,
+            label_smoothing_factor=0.1,
+            **{name: getattr(self, name) for name in own},
+        )
+
+
+def train_translator(
+    train: Pairs, validation: Pairs, settings: TranslationSettings, folder: Path, device: torch.device
+) -> "TranslationRun":
+    """`folder` keeps the weights with the best validation BLEU. The same call again resumes."""
+    settings.decoder(settings.vocab_size), settings.optimisation()  # both refuse what makes no sense
+    digest = hashlib.sha256(json.dumps([train, validation]).encode()).hexdigest()
+    record = asdict(settings) | {"data": digest, "format_version": FORMAT_VERSION}
+    _check_folder(folder, record)
+    with claimed(folder):
+        checkpoint = Checkpoints(folder / "checkpoints").latest()
+        torch.manual_seed(settings.seed)
+        translator = Translator.load(folder) if checkpoint else _new(train, settings)
+        checked_tokens(translator.source, validation[0])
+        run = TranslationRun(translator.to(device), train, validation, settings.optimisation(), folder)
+        if checkpoint:
+            run.restore(checkpoint)
+        else:
+            write_json(folder / _RECORD, record)
+            translator.save_parts(folder)
+            translator.save_weights(folder)
+        run.fit()
+    return run
+
+
+def _check_folder(folder: Path, record: dict[str, object]) -> None:
+    if not (folder / _RECORD).is_file():
+        if folder.is_file() or any(f.name != LOCK_FILE and not is_partial(f) for f in folder.glob("*")):
+            raise SEAError(f"--output_dir {folder} is not empty, and holds no translator. Choose a new one.")
+        return
+    recorded = json.loads((folder / _RECORD).read_bytes())
+    for name, value in record.items():
+        if recorded.get(name) != value:
+            change = "other data" if name == "data" else f"{name} {recorded.get(name)!r} (now {value!r})"
+            raise SEAError(
+                f"{folder} holds another run, with {change}.\n"
+                "Repeat its command to resume it, or choose a new --output_dir."
+            )
+    if "best" in recorded and not Checkpoints(folder / "checkpoints").latest():
+        raise SEAError(
+            f"{folder} holds a model, but no checkpoint to resume from. Choose a new --output_dir."
+        )
+
+
+def _new(train: Pairs, settings: TranslationSettings) -> Translator:
+    source, target = (learn_tokenizer(side, settings.vocab_size) for side in train)
+    return Translator(settings.decoder(len(target)), source, target)
+
+
+class TranslationRun:
+    def __init__(
+        self, translator: Translator, train: Pairs, validation: Pairs, settings: Settings, folder: Path
+    ) -> None:
+        self.translator, self.validation, self.settings, self.folder = (
+            translator,
+            validation,
+            settings,
+            folder,
+        )
+        self.pairs = _usable_pairs(translator, train)
+        self.steps_per_epoch = math.ceil(len(self.pairs) / settings.batch_size)
+        self.total_steps = int(settings.num_train_epochs) * self.steps_per_epoch
+        self.optimizer, self.scheduler = make_optimizer(translator, settings, self.total_steps)
+        self.checkpoints, self.interruption = Checkpoints(folder / "checkpoints"), Interruption()
+        self.step, self.best = 0, -1.0
+
+    def restore(self, checkpoint: Path) -> None:
+        logger.info(f"Resuming from {checkpoint}.")
+        self.translator.load_state_dict(load_file(checkpoint / WEIGHTS_FILE))
+        saved = torch.load(checkpoint / "state.pt", "cpu", weights_only=True)
+        self.optimizer.load_state_dict(saved["optimizer"])
+        self.scheduler.load_state_dict(saved["scheduler"])
+        self.step, self.best = saved["step"], saved["best"]
+
+    def fit(self) -> None:
+        with self.interruption.watched(), StepBar("xe", self.step, self.total_steps, hidden=False) as bar:
+            while self.step < self.total_steps and not self.interruption.signal:
+                epoch, done = divmod(self.step, self.steps_per_epoch)
+                for batch in self._batches(epoch)[done:]:
+                    bar.show({"loss": self._learn(batch)})
+                    bar.step()
+                    if self.interruption.signal or self.step % _SAVE_STEPS == 0:
+                        break
+                if self.step % self.steps_per_epoch == 0:
+                    bar.clear()
+                    self._validate()
+                self._save()
+
+    def _batches(self, epoch: int) -> list[list[int]]:
+        random, size = np.random.default_rng([self.settings.seed, epoch]), self.settings.batch_size
+        pools = in_batches(random.permutation(len(self.pairs)).tolist(), _SORTED_TOGETHER * size)
+        by_length = (sorted(pool, key=lambda index: len(self.pairs[index][1])) for pool in pools)
+        batches = [batch for pool in by_length for batch in in_batches(pool, size)]
+        return [batches[index] for index in random.permutation(len(batches))]
+
+    def _learn(self, batch: list[int]) -> float:
+        # Randomness depends on the seed and the step alone, so none is saved.
+        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, self.step]).generate_state(1)[0]))
+        device = self.translator.decoder.embedding.weight.device
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
+            logits, labels = self.translator.train()(*zip(*(self.pairs[n] for n in batch), strict=True))
+        loss = losses.cross_entropy(logits, labels, self.settings.label_smoothing_factor) / len(labels)
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(self.translator.parameters(), self.settings.max_grad_norm)
+        if not norm.isfinite():
+            raise SEAError(
+                f"The gradient stopped being finite at step {self.step + 1}, so training stopped.\n"
+                "Try a lower --learning_rate, in a new --output_dir."
+            )
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.scheduler.step()
+        self.step += 1
+        return loss.item()
+
+    def _validate(self) -> None:
+        sources, references = self.validation
+        [overall, *_], _ = bleu_by_length(sources, self.translator.eval().translate(sources), references)
+        is_best = overall.score >= self.best
+        epoch = self.step // self.steps_per_epoch
+        logger.info(f"Epoch {epoch}: validation BLEU {overall.score:.1f}" + " (best)" * is_best)
+        if is_best:
+            self.best = overall.score
+            self.translator.save_weights(self.folder)
+
+    def _save(self) -> None:
+        with self.checkpoints.new(self.step, keep=1) as checkpoint:
+            self.translator.save_weights(checkpoint)
+            state = {"optimizer": self.optimizer.state_dict(), "scheduler": self.scheduler.state_dict()}
+            torch.save(state | {"step": self.step, "best": self.best}, checkpoint / "state.pt")
+        record = json.loads((self.folder / _RECORD).read_bytes())
+        write_json(self.folder / _RECORD, record | {"step": self.step, "best": self.best})
+
+
+def _usable_pairs(translator: Translator, train: Pairs) -> list[tuple[list[int], list[int]]]:
+    pairs = zip(tokens_of(translator.source, train[0]), tokens_of(translator.target, train[1]), strict=True)
+    usable = [pair for pair in pairs if all(1 < len(row) <= MAX_TOKENS for row in pair)]
+    why = f"a side is empty, or has over {MAX_TOKENS} tokens"
+    if not usable:
+        raise SEAError(f"No training pair can be used: in each, {why}.")
+    if left_out := len(train[0]) - len(usable):
+        logger.warning(f"{left_out:,} of {len(train[0]):,} training pairs are left out: {why}.")
+    return usable
