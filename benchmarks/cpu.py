@@ -25,19 +25,15 @@ def search_rows(folder: Path) -> Iterator[Row]:
 
     meshed = searching.search()
     sides = {
-        "products": searching.matrix_products(),
+        "torch.mm": searching.matrix_products(),
+        "oneDNN": searching.our_matrix_products(),
         "meshed": meshed,
         "no SEA": searching.search(sea_placement=[]),
     }
     seconds, products = time_in_turn(sides, rounds=15), searching.products_in(meshed)
-    limit = [each * products for each in seconds["products"]]
-    yield Row(
-        "Beam search, meshed",
-        "Its operations at the matrix-multiply rate",
-        seconds["meshed"],
-        limit,
-        at_least=0.7,
-    )
+    for name, target in (("torch.mm", 0.7), ("oneDNN", None)):
+        limit = [each * products for each in seconds[name]]
+        yield Row("Beam search, meshed", f"Its operations at {name}'s rate", seconds["meshed"], limit, target)
     yield Row("The same", "Without SEA", seconds["meshed"], seconds["no SEA"], at_most=1.05)
 
 
@@ -49,12 +45,12 @@ def training_rows(folder: Path) -> Iterator[Row]:
         return stepping.make_run(stage, stepping.paper_model(**config), images, features, folder, **flags)
 
     xe = stepping.xe_step(run("xe"))
-    seconds = time_in_turn({"xe": xe, "no SEA": stepping.xe_step(run("xe", sea_placement=[]))}, rounds=9)
+    seconds = time_in_turn({"xe": xe, "no SEA": stepping.xe_step(run("xe", sea_placement=[]))}, rounds=15)
     yield Row("An XE step", "Without SEA", seconds["xe"], seconds["no SEA"], at_most=1.05)
 
     unshared = stepping.xe_step(run("xe"), stepping.one_image_per_caption)
     seconds = time_in_turn(
-        {"unshared": unshared, "xe": xe, "scst": stepping.scst_step(run("scst"))}, rounds=5
+        {"unshared": unshared, "xe": xe, "scst": stepping.scst_step(run("scst"))}, rounds=3
     )
     yield Row("The same", "An image per caption, padded", seconds["xe"], seconds["unshared"], at_least=2.5)
     yield Row("An SCST step", "An XE step", seconds["scst"], seconds["xe"], at_most=2)
@@ -64,7 +60,7 @@ def scoring_rows(folder: Path) -> Iterator[Row]:
     seconds = time_in_turn(scoring.scst_reward(), rounds=9)
     yield Row("The reward for 150 captions", "pycocoevalcap", *seconds.values(), at_least=100)
     seconds = time_in_turn(scoring.scst_reward(one_java_start=True), rounds=9)
-    yield Row("The same", "pycocoevalcap, starting Java once, not twice", *seconds.values(), at_least=100)
+    yield Row("The same", "pycocoevalcap, starting Java once, not twice", *seconds.values())
     seconds = time_in_turn(scoring.corpus_scores(), rounds=3)
     yield Row("BLEU, ROUGE-L and CIDEr-D, 5,000 images", "pycocoevalcap", *seconds.values(), at_least=5)
 

@@ -11,6 +11,7 @@ from transformers import BartConfig, BartForConditionalGeneration
 
 from benchmarks.timing import Sides
 from modeling_sea import SEACaptionConfig, SEAForImageCaptioning
+from modeling_sea.model.linear import linear
 
 IMAGES, CELLS, BEAMS, TOKENS = 16, 144, 5, 14
 MATRIX, PRODUCTS = 2048, 8
@@ -41,6 +42,18 @@ def products_in(work: Any) -> float:
 def matrix_products() -> Any:
     left, right, out = torch.randn(3, MATRIX, MATRIX)
     return lambda: [torch.mm(left, right, out=out) for _ in range(PRODUCTS)]
+
+
+def our_matrix_products() -> Any:
+    """The same products by our linear layer, which on some CPUs is much faster than `torch.mm`."""
+    left, right = torch.randn(2, MATRIX, MATRIX)
+
+    @torch.no_grad()
+    def work() -> None:
+        for _ in range(PRODUCTS):
+            linear(left, right)
+
+    return work
 
 
 def bart_searches(folder: Path) -> Sides:

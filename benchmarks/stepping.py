@@ -1,5 +1,6 @@
 """Training steps of the real trainers, at the paper's size, on made-up features and captions."""
 
+import itertools
 import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,10 +30,10 @@ _WORDS = ["a", "the", "man", "woman", "dog", "on", "in", "with", "of", "street",
 
 class RandomFeatures:
     def __init__(self) -> None:
-        self.grids = torch.randn(32, CELLS, SEACaptionConfig().feature_size).half()
+        self.grids = itertools.cycle(torch.randn(32, CELLS, SEACaptionConfig().feature_size).half())
 
     def load(self, images: Sequence[str]) -> dict[str, torch.Tensor]:
-        return {"image_features": self.grids[random.choices(range(len(self.grids)), k=len(images))]}
+        return {"image_features": torch.stack([next(self.grids) for _ in images])}
 
 
 def paper_model(**config: Any) -> tuple[SEAForImageCaptioning, SEAProcessor]:

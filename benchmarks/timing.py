@@ -26,7 +26,10 @@ def time_in_turn(
 
 
 class Row(NamedTuple):
-    """With `at_least`, the ratio is how many times as fast we are; with `at_most`, how many times as slow."""
+    """With `at_least`, the ratio is how many times as fast we are; with `at_most`, how many times as slow.
+
+    A row with neither is for information, and gives how many times as fast.
+    """
 
     work: str
     beside: str
@@ -50,8 +53,8 @@ class Row(NamedTuple):
         spread = f"{min(self.ratios):.3g} to {max(self.ratios):.3g}"
         ratio = f"{statistics.median(self.ratios):.3g}× the {kind} ({spread})"
         times = " / ".join(f"{statistics.median(each):.3g}" for each in (self.ours, self.theirs))
-        cells = self.work, self.beside, times, ratio, f"{sign} {target:g}", "yes" if self.holds else "NO"
-        return f"| {' | '.join(cells)} |"
+        verdict = (f"{sign} {target:g}", "yes" if self.holds else "NO") if target else ("none", "")
+        return f"| {' | '.join((self.work, self.beside, times, ratio, *verdict))} |"
 
 
 HEADER = "| Work | Beside | Seconds | Median ratio (range) | Target | Holds |\n|---|---|---|---|---|---|"

@@ -3,16 +3,18 @@
     python examples/ablate.py examples/grids/flickr8k_sea.yaml --data flickr8k --output_dir runs/sea
 
 Repeating the command skips finished runs and resumes the one that was stopped. `accelerate launch` gives
-each run all its processes. The tables and a plot are also written to --output_dir.
+each run all its processes. The tables and a plot are also written to --output_dir. Where a message
+advises a flag of `sea train`, give it as in `--set skip_bad=true`.
 """
 
 import argparse
 import os
+import runpy
 from pathlib import Path
 
 import yaml
 
-from modeling_sea.ablation.grid import read_grid
+from modeling_sea.ablation.grid import SET_FOR_EACH_RUN, read_grid
 from modeling_sea.ablation.plot import plot_results
 from modeling_sea.ablation.running import Experiment
 from modeling_sea.ablation.tables import render_tables
@@ -25,6 +27,8 @@ from sea_cli.shards import shard
 
 
 def ablate(args: argparse.Namespace) -> int:
+    if args.gains:
+        runpy.run_path(args.gains)
     grid, root, split = read_grid(args.grid), args.output_dir, split_name(args.split)
     if args.seeds:
         grid.seeds = list(dict.fromkeys(args.seeds))
@@ -51,6 +55,8 @@ def ablate(args: argparse.Namespace) -> int:
 
 def setting(text: str) -> tuple[str, object]:
     name, equals, value = text.partition("=")
+    if name in SET_FOR_EACH_RUN:
+        raise argparse.ArgumentTypeError(f"{name} is set for each run; see --seeds, --data and --output_dir")
     try:
         if equals:
             return name, yaml.safe_load(value)
@@ -69,6 +75,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--seeds", type=int, nargs="+", metavar="N", help="in place of the grid's")
     add("--set", type=setting, action="append", default=[], metavar="NAME=VALUE", help="for every run")
     add("--shard", type=shard, default=(0, 1), metavar="I/N", help="do only the I-th of N parts of the runs")
+    add("--gains", metavar="FILE.py", help="run first, to register gains: examples/custom_attention.py, say")
     add("--tables_only", action="store_true", help="train nothing, and show the runs that are done")
     add("--meteor", action="store_true", help="also METEOR, which needs Java")
     add("--spice", action="store_true", help="also SPICE, which needs Java")

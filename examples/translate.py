@@ -11,6 +11,7 @@ Files have a sentence on each line, and may be gzipped. The model is in modeling
 
 import argparse
 import dataclasses
+import os
 import sys
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from modeling_sea import SEAError
 from modeling_sea.data.atomic_files import staged
 from modeling_sea.data.text_files import decode_text
 from modeling_sea.inference.destinations import prepare
-from modeling_sea.inference.loading import choose_device
+from modeling_sea.inference.devices import choose_device
 from modeling_sea.translation.alignment import align, draw_alignment
 from modeling_sea.translation.bleu_by_length import bleu_by_length
 from modeling_sea.translation.corpus import read_lines, read_pairs, split_lines
@@ -83,7 +84,8 @@ def draw(args: argparse.Namespace) -> None:
     if args.output.suffix.lower() != ".png":
         raise SEAError(f"--output {args.output} must end in .png.")
     prepare(args.output, "--output", args.overwrite)
-    alignment = align(load(args), " ".join(args.sentence.split()), args.num_beams)
+    sentence = decode_text(os.fsencode(args.sentence), "The sentence", args.encoding)
+    alignment = align(load(args), " ".join(sentence.split()), args.num_beams)
     with staged(args.output) as partial:
         draw_alignment(alignment).save(partial, "png")
     print_result(" ".join(alignment.translation))
@@ -102,8 +104,7 @@ def build_parser() -> Parser:
         command.set_defaults(run=run)
         flags[name] = add = command.add_argument
         add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-        if name != "align":
-            add("--encoding", default="utf-8", help="of the text (default: %(default)s)")
+        add("--encoding", default="utf-8", help="of the text (default: %(default)s)")
         if name != "train":
             add("--model", type=Path, required=True, metavar="DIR", help="a `train` command's --output_dir")
             add("--num_beams", type=positive, default=5, metavar="N", help="(default: %(default)s)")

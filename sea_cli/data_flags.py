@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from modeling_sea.data.annotations import DataOptions
+    from modeling_sea.data.options import DataOptions
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 def data_options(args: argparse.Namespace, models: Sequence[str] = ()) -> "DataOptions":
     """The flags, and for those not given, the way that `models` split this data when they trained."""
-    from modeling_sea.data.annotations import DataOptions
+    from modeling_sea.data.options import DataOptions
     from modeling_sea.inference.trained_splits import with_trained_splits
 
     values = {field.name: getattr(args, field.name) for field in dataclasses.fields(DataOptions)}

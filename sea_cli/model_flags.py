@@ -36,7 +36,8 @@ def model_names(args: argparse.Namespace) -> list[str]:
 
 def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProcessor]:
     from modeling_sea.ensemble.ensemble import make_ensemble
-    from modeling_sea.inference.loading import choose_device, load_captioner
+    from modeling_sea.inference.devices import choose_device
+    from modeling_sea.inference.loading import load_captioner
     from modeling_sea.model.errors import SEAError
 
     device, names = choose_device(args.device), model_names(args)

@@ -76,7 +76,9 @@ _SHARED: _Flags = {
         "adam_epsilon": (float, "AdamW's epsilon"),
         "max_grad_norm": (float, "clip gradients to this norm; 0 for no clipping"),
         "mirror_images": (bool, "show each training image flipped left to right, every other epoch"),
-        "dropout": (float, "the share of activations dropped"),
+        "dropout": (float, "the share of activations dropped; 0 also turns off the next two"),
+        "feature_dropout": (float, "the share of the tower's numbers dropped"),
+        "word_dropout": (float, "the share of the decoder's input tokens blanked"),
         "max_position_embeddings": (int, "the most tokens in a caption (default: grown to fit the data)"),
     },
     "the mean teacher": {

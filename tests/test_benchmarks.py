@@ -33,6 +33,7 @@ def test_the_unshared_baseline_takes_the_same_step(tmp_path):
             stepping.RandomFeatures(),
             tmp_path,
             use_cpu=True,
+            mixed_precision="no",
             **stepping.NO_TEACHER,
         )
         stepping.xe_step(run, change)()

@@ -8,9 +8,12 @@ import torch
 from accelerate.state import AcceleratorState
 
 from benchmarks import stepping
+from modeling_sea.ensemble.ensemble import make_ensemble
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.inference.streaming import Decoding, caption_images
-from tests.tiny import features, tiny_model
+from modeling_sea.translation.training import TranslationSettings, train_translator
+from modeling_sea.translation.translator import Translator
+from tests.tiny import RECURRENT, features, tiny_model
 from tests.training.runs import first_moment, record, relative_gap, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -19,15 +22,20 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.mark.parametrize(
     "options", [{"num_return_sequences": 3}, {"num_beams": 1}, {"repetition_penalty": 1.2}]
 )
-def test_search_finds_what_it_finds_on_the_cpu(options):
-    model = tiny_model(max_position_embeddings=16, sea_placement=["cross", "encoder", "decoder_self"])
+@pytest.mark.parametrize(
+    "config", [{"sea_placement": ["cross", "encoder", "decoder_self"]}, *RECURRENT], ids=str
+)
+def test_search_finds_what_it_finds_on_the_cpu(options, config):
+    model = tiny_model(max_position_embeddings=16, **config)
     on_gpu = copy.deepcopy(model).cuda().generate(image_features=features(8).cuda(), **options)
     assert torch.equal(on_gpu.cpu(), model.generate(image_features=features(8), **options))
 
 
 @pytest.mark.parametrize(("float32", "share"), [(True, 0.99), (False, 0.8)])
-def test_captions_agree_with_the_cpus(float32, share, trained_run, shapes):
-    model, processor = load_captioner(trained_run)
+@pytest.mark.parametrize("members", [1, 2])
+def test_captions_agree_with_the_cpus(float32, share, members, trained_run, shapes):
+    captioners = [load_captioner(trained_run) for _ in range(members)]
+    model, processor = make_ensemble(captioners, "ab") if members > 1 else captioners[0]
     paths = sorted(map(str, shapes.parent.glob("train_*.png")))
     cpu, gpu = (
         [
@@ -65,6 +73,13 @@ def test_the_gradient_is_the_cpus(tiny_flags, tmp_path):
     assert (
         relative_gap(first_moment(tmp_path / "false"), first_moment(tmp_path / "true")) < 1e-2
     )  # TF32 convolutions
+
+
+def test_a_translator_trained_on_the_gpu_translates_on_the_cpu(tmp_path):
+    pairs = ["ein roter Hund rennt", "der Ball"] * 20, ["a red dog runs", "the ball"] * 20
+    settings = TranslationSettings(d_model=32, batch_size=4, learning_rate=1e-2, dropout=0.0)
+    train_translator(pairs, pairs, settings, tmp_path, torch.device("cuda"))
+    assert Translator.load(tmp_path).translate(pairs[0]) == pairs[1]
 
 
 def test_an_xe_step_does_not_wait_for_the_device(tmp_path):

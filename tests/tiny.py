@@ -41,12 +41,17 @@ def features(images=3, seed=0):
     return torch.randn(images, 5, 12, generator=torch.Generator().manual_seed(seed))
 
 
-def save_tiny_tower(folder):
-    """A Transformers vision model with random weights: a class token and 4×4 cells of 32, from 32 pixels."""
+def save_tiny_tower(folder, width=32):
+    """A Transformers vision model with random weights: a class token and 4×4 cells, from 32 pixels."""
     from transformers import ViTConfig, ViTModel
 
     torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": width,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
     ViTModel(ViTConfig(image_size=32, patch_size=8, **sizes)).save_pretrained(folder)
     pixels = '{"size": 32, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
     (folder / "preprocessor_config.json").write_text(pixels)

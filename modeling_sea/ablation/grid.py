@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from modeling_sea.model.errors import SEAError
+from modeling_sea.training.recipe_files import read_yaml
+
+SET_FOR_EACH_RUN = {"seed", "data", "output_dir"}
 
 Metric = Literal["bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider", "spice"]
 
@@ -55,7 +57,7 @@ class Grid(_Strict):
                 raise ValueError(f"scst_from {variant.scst_from!r} is not an earlier variant")
             if variant.baseline not in (None, *names):
                 raise ValueError(f"baseline {variant.baseline!r} is not a variant")
-            if own := {"seed", "data", "output_dir"} & (self.settings | variant.settings).keys():
+            if own := SET_FOR_EACH_RUN & (self.settings | variant.settings).keys():
                 raise ValueError(f"{min(own)} is set for each run, so it cannot be among the settings")
         return self
 
@@ -67,10 +69,14 @@ class Grid(_Strict):
     def shard(self, index: int, count: int) -> list[Cell]:
         """One of `count` parts of the cells. An SCST run is in the same part as the run that it continues."""
         starts = [cell for cell in self.cells if not cell.variant.scst_from][(index - 1) % count :: count]
-        return [cell for cell in self.cells if Cell(self._first_stage(cell.variant), cell.seed) in starts]
+        return [cell for cell in self.cells if self._first_stage(cell) in starts]
 
-    def _first_stage(self, variant: Variant) -> Variant:
-        return self._first_stage(self.variant(variant.scst_from)) if variant.scst_from else variant
+    def start(self, cell: Cell) -> Cell | None:
+        """The run that this one continues."""
+        return Cell(self.variant(cell.variant.scst_from), cell.seed) if cell.variant.scst_from else None
+
+    def _first_stage(self, cell: Cell) -> Cell:
+        return self._first_stage(start) if (start := self.start(cell)) else cell
 
     def variant(self, name: str | None) -> Variant:
         return next(each for each in self.variants if name in (None, each.name))
@@ -78,9 +84,7 @@ class Grid(_Strict):
 
 def read_grid(path: Path) -> Grid:
     try:
-        return Grid.model_validate(yaml.safe_load(path.read_bytes()))
-    except (yaml.YAMLError, RecursionError) as error:
-        raise SEAError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        return Grid.model_validate(read_yaml(path))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

@@ -11,6 +11,7 @@ from modeling_sea.model.errors import SEAError
 
 @dataclass(frozen=True)
 class Result:
+    references: str  # a digest, so that a split that has been edited is scored again
     kept: str  # the network that validation chose
     metrics: dict[str, dict[str, float]]  # of the student and the teacher, at the step that was kept
     cider_per_image: dict[str, float]  # of the kept network, by image id

@@ -6,11 +6,13 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
 import torch
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -77,6 +79,21 @@ class FeatureCache:
         keys = {image: _file_identity(image) for image in images}
         self._places |= {image: (shards[key], key) for image, key in keys.items() if key in shards}
         return [image for image, key in keys.items() if key not in shards]
+
+    @contextmanager
+    def filled_alone(self) -> Iterator[None]:
+        """Runs that start together would each compute and store every image."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(f"{self.folder}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            logger.info(f"Waiting for another run, which is filling {self.folder}.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
 
     def announce(self, count: int) -> None:
         """Say what space `count` more images will take, and refuse if there is not that much."""

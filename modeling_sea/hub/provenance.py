@@ -17,6 +17,7 @@ PROVENANCE_FILE = "provenance.json"
 _SETTINGS = (
     *("recipe", "model", "batch_size", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay"),
     *("max_grad_norm", "teacher_decay", "distillation_weight", "mixed_precision", "seed"),
+    *("num_train_epochs", "mirror_images", "dropout", "feature_dropout", "word_dropout"),
 )
 _STAGE_SETTINGS = {
     "xe": ("label_smoothing_factor", "captions_per_image"),

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from modeling_sea.inference.loading import fast_precision
+from modeling_sea.inference.devices import fast_precision
 from modeling_sea.inference.streaming import Decoding
 from modeling_sea.inference.words import group_tokens
 from modeling_sea.model.captioning import Caption, caption_batch

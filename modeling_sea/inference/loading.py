@@ -1,8 +1,7 @@
-"""Opens a captioner by the name that a user typed, and puts it on the best device."""
+"""Opens a captioner by the name that a user typed."""
 
 import os
 import re
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -63,36 +62,3 @@ def load_captioner(name: str | os.PathLike[str], **config: Any) -> tuple[SEAForI
         raise SEAError(
             f"{location} has no usable processor. Save one with `processor.save_pretrained`."
         ) from error
-
-
-def choose_device(name: str | None = None) -> torch.device:
-    """The device named, or else an accelerator if there is one."""
-    available = torch.accelerator.current_accelerator(check_available=True)
-    if name is None:
-        return available or torch.device("cpu")
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise SEAError(f"--device {name} is not a device. Try cpu, cuda or cuda:1.") from error
-    present = (
-        available and device.type == available.type and (device.index or 0) < torch.accelerator.device_count()
-    )
-    if device.type != "cpu" and not present:
-        raise SEAError(f"--device {name} is not available on this machine.")
-    return device
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Whether it multiplies in bfloat16 natively. Emulated, that is far slower than float32."""
-    if device.type == "cpu":
-        return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
-def fast_precision(device: torch.device, float32: bool = False) -> AbstractContextManager[Any]:
-    """bfloat16 on a GPU that has it, unless `float32` is asked for, and no change elsewhere.
-
-    CPUs stay in float32, so that they all give the captions that a model was scored on.
-    """
-    wanted = device.type != "cpu" and not float32
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bf16(device))

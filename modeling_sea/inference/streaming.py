@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from modeling_sea.data.prefetch import in_batches, map_ahead, usable_cores
-from modeling_sea.inference.loading import fast_precision
+from modeling_sea.inference.devices import fast_precision
 from modeling_sea.inference.score_records import decoding_settings
 from modeling_sea.model.captioning import Caption, caption_batch
 from modeling_sea.model.errors import SEAError

@@ -58,6 +58,8 @@ class SEACaptionConfig(PreTrainedConfig):
         memory_slots: Learned keys and values appended in each encoder layer.
         max_position_embeddings: The most tokens in a caption, the end token included.
         learn_positions: Whether the position table is trained, or stays as it was drawn.
+        feature_dropout: In training, the share of the tower's numbers that are dropped.
+        word_dropout: In training, the share of the decoder's input tokens that are replaced by padding.
         decoder_type: `"meshed"` attends to every encoder layer, `"plain"` to the last. `"recurrent"`
             is one GRU layer, on which `decoder_layers` and `learn_positions` have no effect.
         context: What a recurrent decoder reads: additive `"attention"`, or the `"static"` mean of the cells.
@@ -90,6 +92,8 @@ class SEACaptionConfig(PreTrainedConfig):
     max_position_embeddings: int = 40
     learn_positions: bool = False
     dropout: float = 0.1
+    feature_dropout: float = 0.0
+    word_dropout: float = 0.0
     layer_norm_eps: float = 1e-5
     tie_word_embeddings: bool = False
     decoder_type: str = "meshed"
@@ -137,8 +141,9 @@ class SEACaptionConfig(PreTrainedConfig):
                 f"num_attention_heads ({self.num_attention_heads}) must divide d_model ({self.d_model}), "
                 "unless head_dim is set."
             )
-        if not 0 <= self.dropout < 1:
-            raise SEAError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+        for name in ("dropout", "feature_dropout", "word_dropout"):
+            if not 0 <= getattr(self, name) < 1:
+                raise SEAError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
 
     def _check_sea(self) -> None:
         if self.sea_gain not in tuple(GAINS):
@@ -154,7 +159,10 @@ class SEACaptionConfig(PreTrainedConfig):
         for placement in self.sea_placement:
             _check_choice("sea_placement", placement, PLACEMENTS)
             if reason := lacking[placement]:
-                raise SEAError(f"sea_placement includes {placement!r}, but {reason}. Leave it out.")
+                raise SEAError(
+                    f"sea_placement includes {placement!r}, but {reason}. Give a sea_placement without it, "
+                    "such as [], which on a command line is --sea_placement none."
+                )
         if not self.sea_suppression > 0:
             raise SEAError(f"sea_suppression must be above 0, not {self.sea_suppression}.")
 

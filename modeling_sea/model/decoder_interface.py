@@ -66,6 +66,13 @@ class Decoder(nn.Module, ABC):
         self.head = None if tied else nn.Linear(config.d_model, config.vocab_size, bias=False)
         # Rows small enough to serve as the head would be drowned by the positions.
         self.embedding_scale = config.d_model**0.5 if tied else 1.0
+        self.word_dropout, self.blank = config.word_dropout, config.pad_token_id
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        if self.training and self.word_dropout:
+            dropped = torch.rand(tokens.shape, device=tokens.device) < self.word_dropout
+            tokens = tokens.masked_fill(dropped, self.blank)
+        return self.embedding(tokens) * self.embedding_scale
 
     @abstractmethod
     def start(self, encoded: Tensor) -> DecoderState:

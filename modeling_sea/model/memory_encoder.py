@@ -38,6 +38,7 @@ class MemoryEncoder(nn.Module):
 
     def __init__(self, config: SEACaptionConfig) -> None:
         super().__init__()
+        self.feature_dropout = Dropout(config.feature_dropout)
         self.projection = Linear(config.feature_size, config.d_model)
         self.dropout = Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
@@ -46,7 +47,7 @@ class MemoryEncoder(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(images, cells, feature_size) -> (images, levels that the decoder reads, cells, d_model)"""
-        features = features.to(self.projection.weight.dtype)
+        features = self.feature_dropout(features).to(self.projection.weight.dtype)
         outputs = [self.norm(self.dropout(self.projection(features).relu()))]
         for layer in self.layers:
             outputs.append(layer(outputs[-1]))

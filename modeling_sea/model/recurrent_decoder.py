@@ -70,7 +70,7 @@ class RecurrentDecoder(Decoder):
         record: AttentionRecord | None = None,
     ) -> Tensor:
         images, captions, length = tokens.shape
-        words = self.dropout(self.embedding(tokens.flatten(0, 1)) * self.embedding_scale)
+        words = self.dropout(self.embed(tokens.flatten(0, 1)))
         if state.length:
             hidden = state.per_caption["hidden"]
         else:

@@ -153,7 +153,7 @@ class TransformerDecoder(Decoder):
         end = state.length + length
         if end > len(self.positions):
             raise SEAError(f"Got {end} tokens, but max_position_embeddings is {len(self.positions)}.")
-        embedded = self.embedding(tokens) * self.embedding_scale + self.positions[state.length : end]
+        embedded = self.embed(tokens) + self.positions[state.length : end]
         hidden = layout.unpad(embedded.flatten(0, 1))
         # Padding comes last, so the causal mask hides it too.
         mask = tokens.new_ones(length, end, dtype=torch.bool).tril(state.length) if length > 1 else None

@@ -15,7 +15,7 @@ from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.training.run_folder import read_pair
-from modeling_sea.training.settings import Settings
+from modeling_sea.training.settings import DROPOUTS, Settings
 from modeling_sea.training.teacher import twin
 
 logger = logging.getLogger(__name__)
@@ -48,22 +48,17 @@ def starting_networks(settings: Settings, captions: Sequence[str]) -> Networks:
 
 
 def _new(settings: Settings, captions: Sequence[str]) -> Networks:
-    sizes = dict(settings.architecture)
-    kind, resize_mode = sizes.pop("tokenizer", "learned"), sizes.pop("resize_mode", "stretch")
-    style, vocab_size = settings.caption_style or "plain", sizes.pop("vocab_size", 10_000)
-    if not sizes.get("vision_tower"):
+    sizes = settings.new_model | settings.given(*DROPOUTS, "max_position_embeddings")
+    kind, resize_mode, vocab_size = (sizes.pop(name) for name in ("tokenizer", "resize_mode", "vocab_size"))
+    style = settings.caption_style or "plain"
+    if not sizes["vision_tower"]:
         raise SEAError(f"The recipe {settings.recipe} names no tower. Give --vision_tower.")
     if kind == "clip":
         tokenizer = clip_tokenizer()
-    elif kind == "learned":
+    else:
         learned = learn_tokenizer((write_in_style(caption, style) for caption in captions), vocab_size)
         (tokenizer,) = broadcast_object_list([learned])  # every process must number the tokens alike
-    else:
-        raise SEAError(f"--tokenizer must be clip or learned, not {kind!r}.")
     sizes |= {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
-    for name in ("dropout", "max_position_embeddings"):
-        if getattr(settings, name) is not None:
-            sizes[name] = getattr(settings, name)
     model = SEAForImageCaptioning.from_tower(vocab_size=len(tokenizer), **sizes)
     processor = SEAProcessor.from_config(
         model.config, tokenizer, resize_mode=resize_mode, caption_style=style
@@ -74,8 +69,7 @@ def _new(settings: Settings, captions: Sequence[str]) -> Networks:
 def _continued(settings: Settings) -> Networks:
     """SCST continues both networks of a run. Otherwise the one model starts both."""
     assert settings.model
-    overrides = {} if settings.dropout is None else {"dropout": settings.dropout}
-    model, processor = load_captioner(settings.model, **overrides)
+    model, processor = load_captioner(settings.model, **settings.given(*DROPOUTS))
     processor.caption_style = settings.caption_style or processor.caption_style
     if (
         settings.stage == "scst"

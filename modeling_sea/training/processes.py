@@ -9,7 +9,7 @@ import torch
 from accelerate import PartialState
 
 from modeling_sea.data.prefetch import usable_cores
-from modeling_sea.inference.loading import has_bf16
+from modeling_sea.inference.devices import has_bf16
 from modeling_sea.model.errors import SEAError
 from modeling_sea.training.settings import Settings
 

@@ -11,9 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
-from modeling_sea.training.settings import ARCHITECTURE, Settings
+from modeling_sea.training.run_folder import RunFolder
+from modeling_sea.training.settings import ARCHITECTURE, DROPOUTS, Settings
 
-_RECIPES = Path(__file__).with_name("recipes")
+_SHIPPED = {path.stem: path for path in Path(__file__).with_name("recipes").glob("*.yaml")}
 _SECTIONS = ("model", "xe", "scst")
 _TYPES = get_type_hints(Settings) | {
     name: SEACaptionConfig.__annotations__.get(name, str) for name in ARCHITECTURE
@@ -24,7 +25,7 @@ def resolve_settings(stage: str, flags: Mapping[str, Any]) -> Settings:
     """`flags` holds only what the user gave. A recipe's `model` section describes a new model."""
     model = flags.get("model")
     name = flags.get("recipe") or ("finetune" if model and stage == "xe" else "small")
-    recipe = _read_recipe(name)
+    recipe = _as_the_run_had_it(name, flags.get("output_dir")) or _read_recipe(name)
     values = {**({} if model else recipe["model"]), **recipe[stage], **flags, "recipe": name}
     if (values.pop("needs_model", False) or stage == "scst") and not model:
         purpose = "SCST" if stage == "scst" else f"The recipe {name}"
@@ -32,6 +33,8 @@ def resolve_settings(stage: str, flags: Mapping[str, Any]) -> Settings:
             f"{purpose} continues a trained model. Give --model: a run's folder, a Hub id or `starter`."
         )
     values = {key: _typed(key, value, name) for key, value in values.items()}
+    if values.get("dropout") == 0:  # which should mean none of any kind
+        values |= {key: 0.0 for key in DROPOUTS if key not in flags}
     architecture = {key: values.pop(key) for key in ARCHITECTURE if key in values}
     if model and architecture:
         raise SEAError(
@@ -39,18 +42,30 @@ def resolve_settings(stage: str, flags: Mapping[str, Any]) -> Settings:
         )
     if model:
         values["model"] = os.path.normpath(model)
-    return Settings(stage=stage, architecture=architecture, **values)
+    sections = recipe if name in _SHIPPED else None
+    return Settings(stage=stage, architecture=architecture, recipe_sections=sections, **values)
+
+
+def _as_the_run_had_it(name: str, output_dir: str | None) -> dict[str, dict[str, Any]] | None:
+    """So that a command still resumes its run after an upgrade has retuned a shipped recipe."""
+    if name not in _SHIPPED or not output_dir or not (folder := RunFolder(Path(output_dir))).has_learned:
+        return None
+    settings = folder.read().get("settings", {})
+    return settings.get("recipe_sections") if settings.get("recipe") == name else None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, RecursionError) as error:
+        raise SEAError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
 def _read_recipe(name: str) -> dict[str, dict[str, Any]]:
-    shipped = {path.stem: path for path in _RECIPES.glob("*.yaml")}
-    path = shipped.get(name, Path(name))
+    path = _SHIPPED.get(name, Path(name))
     if not path.is_file():
-        raise SEAError(f"There is no recipe {name!r}. Give {', '.join(sorted(shipped))} or a YAML file.")
-    try:
-        recipe = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, RecursionError) as error:
-        raise SEAError(f"The recipe {name} is not valid YAML: {' '.join(str(error).split())}") from error
+        raise SEAError(f"There is no recipe {name!r}. Give {', '.join(sorted(_SHIPPED))} or a YAML file.")
+    recipe = read_yaml(path)
     is_sections = isinstance(recipe, dict) and all(isinstance(part, dict | None) for part in recipe.values())
     if not is_sections or recipe.keys() - set(_SECTIONS):
         raise SEAError(f"The recipe {name} must hold settings under these headings: {', '.join(_SECTIONS)}.")
@@ -59,7 +74,7 @@ def _read_recipe(name: str) -> dict[str, dict[str, Any]]:
 
 def _typed(key: str, value: Any, recipe: str) -> Any:
     """YAML reads 5e-6 as text, and `no` as false."""
-    if key not in _TYPES or key in ("stage", "architecture"):
+    if key not in _TYPES or key in ("stage", "architecture", "recipe_sections"):
         close = difflib.get_close_matches(str(key), _TYPES, n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
         raise SEAError(f"The recipe {recipe} has the unknown setting {key!r}.{hint}")

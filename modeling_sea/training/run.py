@@ -38,6 +38,11 @@ TEACHER_FILE, PROGRESS_FILE = "teacher.safetensors", "progress.json"
 _AGREE_EVERY = 10  # steps between looks at what needs the device or the other processes to catch up
 
 
+def seed_step(*entropy: int) -> None:
+    """A step's randomness depends on the seed, the step and the process alone, so none is saved."""
+    torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+
 class Run:
     def __init__(
         self,
@@ -106,9 +111,7 @@ class Run:
         return load_ahead(load, self.plan.shares(self.progress.step), ahead, self.processes.device)
 
     def begin_step(self) -> None:
-        """A step's randomness depends on the seed, the step and the process alone, so none is saved."""
-        entropy = [self.settings.seed, self.progress.step, self.processes.process_index]
-        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        seed_step(self.settings.seed, self.progress.step, self.processes.process_index)
 
     def watch(self, loss: Tensor) -> None:
         self._bad_losses += ~loss.detach().isfinite()

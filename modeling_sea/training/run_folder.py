@@ -1,12 +1,5 @@
-"""A run's folder, which is itself the best model so far.
+"""A run's folder, which is itself the best model so far. docs/formats.md lists its files."""
 
-RUN/                     the best model, its processor, and scores.json
-RUN/run.json             the resolved settings, and how far the run has come
-RUN/other_network.safetensors   the student if the best model is the teacher, and the reverse
-RUN/checkpoints/         what resuming needs
-"""
-
-import json
 import logging
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +9,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from modeling_sea.data.atomic_files import (
-    is_partial,
     move_into_place,
     scratch_beside,
     write_json,
@@ -28,7 +20,7 @@ from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.training.checkpoints import Checkpoints
-from modeling_sea.training.folder_lock import LOCK_FILE
+from modeling_sea.training.folder_guards import read_record, require_same_run, require_unused
 from modeling_sea.training.settings import Settings
 from modeling_sea.training.teacher import trained_weights, twin
 
@@ -44,53 +36,32 @@ class RunFolder:
 
     def check(self, decisive: dict[str, Any]) -> None:
         """Refuse a folder that holds anything but this run. `decisive` may be a part of the settings."""
-        if self.path.exists() and not self.path.is_dir():
-            raise SEAError(f"--output_dir {self.path} is a file. Give a folder.")
         if not (self.path / RUN_FILE).is_file():
-            if any(entry.name != LOCK_FILE and not is_partial(entry) for entry in self.path.glob("*")):
-                raise SEAError(
-                    f"--output_dir {self.path} is not empty, and holds no run. Choose a new folder."
-                )
-            return
-        if self._has_learned() and self.checkpoints.latest() is None:
+            require_unused(self.path)
+        elif self.checkpoints.latest():
+            run = self.read()
+            # A setting that did not yet exist when the run began had its default.
+            require_same_run(self.path, Settings(run["stage"]).decisive() | run["decisive"], decisive)
+        elif self.has_learned:
             raise SEAError(
                 f"{self.path} holds a model, but no checkpoint to resume from. To train it further, "
                 "pass it as --model, with a new --output_dir."
             )
-        self.check_settings(decisive)
 
-    def check_settings(self, decisive: dict[str, Any]) -> None:
-        if not (self.path / RUN_FILE).is_file() or not (self._has_learned() or self.checkpoints.latest()):
-            return  # it ended before its first checkpoint, so there is nothing to lose
-        run = self.read()
-        # A setting that did not yet exist when the run began had its default.
-        recorded = Settings(run["stage"]).decisive() | run["decisive"]
-        for name, value in json.loads(json.dumps(decisive)).items():
-            if recorded.get(name) != value:
-                was = recorded.get(name)
-                change = "other data" if name == "data" else f"{name} {was!r} (now {value!r})"
-                raise SEAError(
-                    f"{self.path} holds another run, with {change}.\n"
-                    "Repeat its command to resume it, or choose a new --output_dir."
-                )
-
-    def _has_learned(self) -> bool:
-        return bool(self.read().get("step")) and (self.path / "config.json").exists()
+    @property
+    def has_learned(self) -> bool:
+        """If not, it ended before its first checkpoint, and there is nothing to lose."""
+        if not (self.path / RUN_FILE).is_file():
+            return False
+        holds_model = self.read().get("step") and (self.path / "config.json").exists()
+        return bool(holds_model or self.checkpoints.latest())
 
     @property
     def is_finished(self) -> bool:
-        return (self.path / RUN_FILE).is_file() and bool(self.read().get("finished"))
+        return self.has_learned and bool(self.read().get("finished"))
 
     def read(self) -> dict[str, Any]:
-        path = self.path / RUN_FILE
-        try:
-            run = json.loads(path.read_bytes())
-            version, *_ = run["format_version"], run["stage"], run["decisive"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise SEAError(f"{path} is not the record of a SEA run. Choose a new --output_dir.") from error
-        if version > FORMAT_VERSION:
-            raise SEAError(f"The run in {self.path} has format version {version}. Upgrade modeling_sea.")
-        return run
+        return read_record(self.path / RUN_FILE, "stage", "decisive")
 
     def write(self, description: dict[str, Any]) -> None:
         write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION} | description)

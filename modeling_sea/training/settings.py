@@ -1,11 +1,14 @@
 """Everything that describes a training run. `sea train xe --help` explains each setting."""
 
+import copy
 import math
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from modeling_sea.data.options import DataOptions
+from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
+from modeling_sea.model.pixels import RESIZE_MODES
 
 # The config's own, and then those that choose the tokenizer and the processor.
 ARCHITECTURE = (
@@ -14,6 +17,13 @@ ARCHITECTURE = (
     *("context", "ffn_dim", "memory_slots", "sea_placement", "sea_suppression", "sea_gain"),
     *("tokenizer", "resize_mode"),
 )
+# What a new model has where neither its recipe nor a flag says.
+_NEW_MODEL = {name: getattr(SEACaptionConfig(), name, None) for name in ARCHITECTURE} | {
+    "vocab_size": 10_000,
+    "tokenizer": "learned",
+    "resize_mode": "stretch",
+}
+DROPOUTS = ("dropout", "feature_dropout", "word_dropout")
 _CHOICES = {
     "stage": ("xe", "scst"),
     "lr_scheduler_type": ("constant", "linear", "cosine", "inverse_sqrt"),
@@ -21,6 +31,8 @@ _CHOICES = {
     "keep": ("best", "teacher", "student"),
     "search": ("beam", "sample"),
     "mixed_precision": ("auto", "no", "bf16", "fp16"),
+    "tokenizer": ("clip", "learned"),
+    "resize_mode": RESIZE_MODES,
 }
 _POSITIVE = (
     *("batch_size", "per_device_train_batch_size", "gradient_accumulation_steps", "captions_per_image"),
@@ -43,7 +55,7 @@ _NOT_NEGATIVE = (
     "seed",
     "dataloader_num_workers",
 )
-_BELOW_ONE = ("teacher_decay", "label_smoothing_factor", "adam_beta1", "adam_beta2")
+_BELOW_ONE = ("teacher_decay", "label_smoothing_factor", "adam_beta1", "adam_beta2", *DROPOUTS)
 
 
 def _harmless(default: Any = None) -> Any:
@@ -57,6 +69,8 @@ class Settings:
     data: str = _harmless()  # what is in it is compared instead
     output_dir: str = _harmless()
     recipe: str = _harmless("small")
+    # Of a shipped recipe, which a later release may retune.
+    recipe_sections: dict[str, Any] | None = field(default=None, metadata={"harmless": True})
     data_options: DataOptions = field(default=DataOptions(), metadata={"harmless": True})
     skip_bad: bool = _harmless(False)
 
@@ -65,6 +79,8 @@ class Settings:
     max_position_embeddings: int | None = None
     caption_style: str | None = None
     dropout: float | None = None
+    feature_dropout: float | None = None
+    word_dropout: float | None = None
 
     batch_size: int = 20
     per_device_train_batch_size: int | None = None
@@ -130,9 +146,18 @@ class Settings:
             raise SEAError("--teacher_decay 0 means no teacher. Add --distillation_weight 0 --keep student.")
 
     def _require(self, names: Any, holds: Any, wanted: str) -> None:
+        values = vars(self) | self.architecture
         for name in names:
-            if (value := getattr(self, name)) is not None and not holds(value):
+            if (value := values.get(name)) is not None and not holds(value):
                 raise SEAError(f"--{name} must be {wanted}, not {value!r}.")
+
+    @property
+    def new_model(self) -> dict[str, Any]:
+        """All of `ARCHITECTURE`."""
+        return copy.deepcopy(_NEW_MODEL | self.architecture)
+
+    def given(self, *names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -143,5 +168,4 @@ class Settings:
         # A schedule that does not look ahead is the same however long the run is made.
         if self.lr_scheduler_type in ("constant", "inverse_sqrt") and not 0 < self.warmup_steps < 1:
             names = [name for name in names if name not in ("num_train_epochs", "max_steps")]
-        values = {name: getattr(self, name) for name in names}
-        return values.pop("architecture") | values
+        return self.new_model | {name: getattr(self, name) for name in names if name != "architecture"}

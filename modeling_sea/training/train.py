@@ -17,7 +17,7 @@ from modeling_sea.inference.loading import load_captioner, locate_model
 from modeling_sea.inference.score_records import data_name
 from modeling_sea.metrics.tokenization import choose_tokenizer
 from modeling_sea.model.errors import SEAError
-from modeling_sea.training.folder_lock import claimed
+from modeling_sea.training.folder_guards import claimed
 from modeling_sea.training.networks import Networks, starting_networks
 from modeling_sea.training.processes import join_processes
 from modeling_sea.training.progress_bar import StepBar

@@ -5,8 +5,9 @@ import json
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from accelerate import PartialState
 from accelerate.utils import gather_object
@@ -15,7 +16,7 @@ from modeling_sea.data.annotations import read_annotations
 from modeling_sea.data.cache_folder import cache_folder
 from modeling_sea.data.features import FeatureCache, ImageInputs, Pixels
 from modeling_sea.data.prefetch import map_ahead
-from modeling_sea.inference.loading import has_bf16
+from modeling_sea.inference.devices import has_bf16
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.vision_tower import VisionTower
@@ -47,12 +48,16 @@ def read_training_data(settings: Settings) -> TrainingData:
     train, validation = (annotations.split(name).to_dict() for name in names)
     if len(validation["image"]) == 1:
         logger.warning("CIDEr is 0 on one validation image, so it cannot choose the best epoch.")
-    content = [[split["image_id"], split["captions"]] for split in (train, validation)]
     return TrainingData(
         Split(train["image"], train["captions"]),
         Split(validation["image"], validation["captions"]),
-        hashlib.sha256(json.dumps(content).encode()).hexdigest(),
+        digest_of([train, validation]),
     )
+
+
+def digest_of(splits: Sequence[dict[str, list[Any]]]) -> str:
+    content = [[split["image_id"], split["captions"]] for split in splits]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def prepare_inputs(
@@ -113,15 +118,17 @@ def _fill(cache: FeatureCache, images: list[str], settings: Settings) -> dict[st
     state = PartialState()
     faults: dict[str, str] = {}
     missing = cache.missing(images)
-    if missing:
-        cache.announce(len(missing))
     # All processes share the work. If each node turns out to have its own cache, it then completes that.
     local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", state.num_processes))
     rounds = {state.num_processes: state.process_index, local_processes: state.local_process_index}
-    for count, index in rounds.items():
+    with cache.filled_alone() if missing and state.is_main_process else nullcontext():
         state.wait_for_everyone()
-        own = sorted(set(missing).intersection(images[index::count]) - faults.keys())
-        shown = bool(own) and state.is_main_process and not settings.disable_tqdm
-        faults |= dict(gather_object(list(cache.fill(own, shown).items())))
-        missing = missing and cache.missing(missing)
+        if missing := missing and cache.missing(missing):  # another run may have had the lock
+            cache.announce(len(missing))
+        for count, index in rounds.items():
+            state.wait_for_everyone()
+            own = sorted(set(missing).intersection(images[index::count]) - faults.keys())
+            shown = bool(own) and state.is_main_process and not settings.disable_tqdm
+            faults |= dict(gather_object(list(cache.fill(own, shown).items())))
+            missing = missing and cache.missing(missing)
     return faults

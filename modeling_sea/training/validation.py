@@ -8,7 +8,7 @@ from tqdm.auto import tqdm
 
 from modeling_sea.data.features import ImageInputs
 from modeling_sea.data.prefetch import in_batches, map_ahead
-from modeling_sea.inference.loading import fast_precision
+from modeling_sea.inference.devices import fast_precision
 from modeling_sea.inference.score_records import (
     ScoreRecord,
     data_name,

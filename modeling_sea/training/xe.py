@@ -101,6 +101,9 @@ class XETrainer(Trainer):
         self.control.should_training_stop = self.run.should_stop
         return values
 
+    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """The run has loaded the weights. Trainer would report a tower's renamed ones as missing."""
+
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """Trainer's own is not atomic, and deletes the last one before the teacher could be added."""
         self.run.save(self.accelerator.scaler, self.state)

@@ -11,7 +11,7 @@ from modeling_sea.inference.drawing import draw_figure
 from modeling_sea.inference.words import group_tokens
 from modeling_sea.model.decoder_interface import AttentionRecord
 from modeling_sea.model.errors import SEAError
-from modeling_sea.translation.translator import Translator, as_text, checked_tokens
+from modeling_sea.translation.translator import Translator, checked_tokens, text_of
 
 
 class Alignment(NamedTuple):
@@ -31,9 +31,9 @@ def align(translator: Translator, sentence: str, beams: int) -> Alignment:
     translator([source], [target], record := AttentionRecord())
     by_token = record.image[0].weights[0, 0].cpu()
 
-    columns = group_tokens(source, partial(as_text, translator.source))
+    columns = group_tokens(source, partial(text_of, translator.source))
     columns.append((translator.source.eos_token, slice(columns[-1][1].stop, None)))
-    rows = group_tokens(target, partial(as_text, translator.target))
+    rows = group_tokens(target, partial(text_of, translator.target))
     if not rows:
         raise SEAError("The translation is empty, so there is nothing to align. Train for longer.")
     weights = [[float(by_token[row, column].sum(1).mean()) for _, column in columns] for _, row in rows]

@@ -10,20 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 
-from modeling_sea.data.atomic_files import is_partial, write_json
+from modeling_sea.data.atomic_files import write_json
 from modeling_sea.data.prefetch import in_batches
 from modeling_sea.data.vocabulary import learn_tokenizer
-from modeling_sea.inference.loading import has_bf16
+from modeling_sea.inference.devices import has_bf16
 from modeling_sea.model.configuration_sea_caption import FORMAT_VERSION, SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.training import losses
 from modeling_sea.training.checkpoints import Checkpoints
-from modeling_sea.training.folder_lock import LOCK_FILE, claimed
+from modeling_sea.training.folder_guards import claimed, read_record, require_same_run, require_unused
 from modeling_sea.training.interruption import Interruption
 from modeling_sea.training.optimization import make_optimizer
 from modeling_sea.training.progress_bar import StepBar
+from modeling_sea.training.run import seed_step
 from modeling_sea.training.settings import Settings
 from modeling_sea.translation.bleu_by_length import bleu_by_length
 from modeling_sea.translation.translator import (
@@ -56,6 +56,8 @@ class TranslationSettings:
     seed: int = 42
 
     def decoder(self, vocab_size: int) -> SEACaptionConfig:
+        if self.sea and self.context == "static":
+            raise SEAError("--context static has no attention to enhance. Leave out --sea.")
         if self.d_model % 2:
             raise SEAError(f"--d_model must be even, for the encoder's two directions, not {self.d_model}.")
         return SEACaptionConfig(
@@ -89,38 +91,30 @@ def train_translator(
     """`folder` keeps the weights with the best validation BLEU. The same call again resumes."""
     settings.decoder(settings.vocab_size), settings.optimisation()  # both refuse what makes no sense
     digest = hashlib.sha256(json.dumps([train, validation]).encode()).hexdigest()
-    record = asdict(settings) | {"data": digest, "format_version": FORMAT_VERSION}
+    record = asdict(settings) | {"data": digest}
     _check_folder(folder, record)
     with claimed(folder):
         checkpoint = Checkpoints(folder / "checkpoints").latest()
         torch.manual_seed(settings.seed)
-        translator = Translator.load(folder) if checkpoint else _new(train, settings)
+        translator = Translator.load(folder, checkpoint) if checkpoint else _new(train, settings)
         checked_tokens(translator.source, validation[0])
         run = TranslationRun(translator.to(device), train, validation, settings.optimisation(), folder)
         if checkpoint:
             run.restore(checkpoint)
         else:
-            write_json(folder / _RECORD, record)
+            write_json(folder / _RECORD, {"format_version": FORMAT_VERSION} | record)
             translator.save_parts(folder)
-            translator.save_weights(folder)
         run.fit()
     return run
 
 
-def _check_folder(folder: Path, record: dict[str, object]) -> None:
+def _check_folder(folder: Path, wanted: dict[str, object]) -> None:
     if not (folder / _RECORD).is_file():
-        if folder.is_file() or any(f.name != LOCK_FILE and not is_partial(f) for f in folder.glob("*")):
-            raise SEAError(f"--output_dir {folder} is not empty, and holds no translator. Choose a new one.")
-        return
-    recorded = json.loads((folder / _RECORD).read_bytes())
-    for name, value in record.items():
-        if recorded.get(name) != value:
-            change = "other data" if name == "data" else f"{name} {recorded.get(name)!r} (now {value!r})"
-            raise SEAError(
-                f"{folder} holds another run, with {change}.\n"
-                "Repeat its command to resume it, or choose a new --output_dir."
-            )
-    if "best" in recorded and not Checkpoints(folder / "checkpoints").latest():
+        require_unused(folder)
+    elif Checkpoints(folder / "checkpoints").latest():
+        # A setting that did not yet exist when the run began had its default.
+        require_same_run(folder, asdict(TranslationSettings()) | read_record(folder / _RECORD), wanted)
+    elif (folder / WEIGHTS_FILE).exists() and "step" in read_record(folder / _RECORD):
         raise SEAError(
             f"{folder} holds a model, but no checkpoint to resume from. Choose a new --output_dir."
         )
@@ -150,7 +144,6 @@ class TranslationRun:
 
     def restore(self, checkpoint: Path) -> None:
         logger.info(f"Resuming from {checkpoint}.")
-        self.translator.load_state_dict(load_file(checkpoint / WEIGHTS_FILE))
         saved = torch.load(checkpoint / "state.pt", "cpu", weights_only=True)
         self.optimizer.load_state_dict(saved["optimizer"])
         self.scheduler.load_state_dict(saved["scheduler"])
@@ -178,8 +171,7 @@ class TranslationRun:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def _learn(self, batch: list[int]) -> float:
-        # Randomness depends on the seed and the step alone, so none is saved.
-        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, self.step]).generate_state(1)[0]))
+        seed_step(self.settings.seed, self.step)
         device = self.translator.decoder.embedding.weight.device
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
             logits, labels = self.translator.train()(*zip(*(self.pairs[n] for n in batch), strict=True))
@@ -212,7 +204,7 @@ class TranslationRun:
             self.translator.save_weights(checkpoint)
             state = {"optimizer": self.optimizer.state_dict(), "scheduler": self.scheduler.state_dict()}
             torch.save(state | {"step": self.step, "best": self.best}, checkpoint / "state.pt")
-        record = json.loads((self.folder / _RECORD).read_bytes())
+        record = read_record(self.folder / _RECORD)
         write_json(self.folder / _RECORD, record | {"step": self.step, "best": self.best})
 
 

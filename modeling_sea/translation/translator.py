@@ -94,7 +94,7 @@ class Translator(nn.Module):
         )
         for batch in in_batches(by_length, batch_size):
             for index, found in zip(batch, self.search([rows[n] for n in batch], beams), strict=True):
-                translations[index] = as_text(self.target, found)
+                translations[index] = text_of(self.target, found)
         return translations
 
     def save_parts(self, folder: Path) -> None:
@@ -109,15 +109,21 @@ class Translator(nn.Module):
             save_file({name: each.cpu().clone() for name, each in self.state_dict().items()}, partial)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        if not all((folder / name).exists() for name in ("decoder.json", WEIGHTS_FILE, *_SIDES)):
+    def load(cls, folder: Path, checkpoint: Path | None = None) -> Self:
+        """With the best weights, or with those of a checkpoint."""
+        weights = (checkpoint or folder) / WEIGHTS_FILE
+        if not (folder / "decoder.json").is_file():
             raise SEAError(f"{folder} holds no translator. Give the --output_dir of a `train` command.")
-        tokenizers = (PreTrainedTokenizerFast.from_pretrained(folder / side) for side in _SIDES)
-        translator = cls(SEACaptionConfig.from_json_file(folder / "decoder.json"), *tokenizers)
+        if not weights.is_file():
+            raise SEAError(f"{folder} has not finished an epoch. Repeat its `train` command.")
         try:
-            translator.load_state_dict(load_file(folder / WEIGHTS_FILE))
-        except SafetensorError as error:
-            raise SEAError(f"{folder / WEIGHTS_FILE} is damaged ({error}). Copy it again.") from error
+            source, target = (PreTrainedTokenizerFast.from_pretrained((folder / s).resolve()) for s in _SIDES)
+            translator = cls(SEACaptionConfig.from_json_file(folder / "decoder.json"), source, target)
+            translator.load_state_dict(load_file(weights))
+        except SEAError:
+            raise
+        except (SafetensorError, ValueError, OSError) as error:
+            raise SEAError(f"A file in {folder} is damaged or missing: {error}\nCopy it again.") from error
         return translator.eval()
 
 
@@ -139,6 +145,6 @@ def checked_tokens(tokenizer: PreTrainedTokenizerFast, sentences: Sequence[str])
     return rows
 
 
-def as_text(tokenizer: PreTrainedTokenizerFast, tokens: list[int]) -> str:
+def text_of(tokenizer: PreTrainedTokenizerFast, tokens: list[int]) -> str:
     """On one line, whatever bytes the tokens spell."""
     return " ".join(tokenizer.decode(tokens, skip_special_tokens=True).split())

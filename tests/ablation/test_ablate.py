@@ -2,6 +2,7 @@ import json
 import math
 import runpy
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from modeling_sea.ablation.spread import SeedNoise
 from modeling_sea.ablation.tables import render_tables
 from modeling_sea.data.options import DataOptions
 from modeling_sea.model.vision_tower import find_library
+from modeling_sea.training.run import Run
 from sea_cli.main import main as sea
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -31,7 +33,7 @@ variants:
   - {name: No SEA, settings: {sea_placement: []}, published: {cider: 122.6}}
   - {name: $\\frac$ | constant, settings: {sea_gain: constant, sea_suppression: 0.5},
      published: {cider: 126.8}}
-  - {name: SCST, scst_from: No SEA, settings: {max_steps: 1}}
+  - {name: SCST, scst_from: No SEA, settings: {max_steps: 1, lr_scheduler_type: constant, warmup_steps: 0}}
 """
 
 
@@ -40,7 +42,14 @@ def ablate(tmp_path_factory, shapes, tiny_tower):
     def run(folder, *extra, grid=GRID):
         path = tmp_path_factory.mktemp("grid") / "shapes.yaml"
         path.write_text(grid.replace("settings: {grid", f"settings: {{vision_tower: {tiny_tower}, grid"))
-        flags = ["--set", "mixed_precision=no", "--set", "batch_size=8"]
+        flags = [
+            "--set",
+            "mixed_precision=no",
+            "--set",
+            "per_device_train_batch_size=8",
+            "--set",
+            "memory_slots=2",
+        ]
         return main([str(path), "--data", str(shapes), "--output_dir", str(folder), *flags, *extra])
 
     return run
@@ -87,11 +96,17 @@ def test_finished_runs_are_skipped_even_without_checkpoints(ablate, finished, tm
     ("old", "new", "message"),
     [
         ("d_model: 32", "d_model: 64", "holds another run, with d_model 32"),
+        ("sea_gain: constant, ", "", "with sea_gain 'constant' (now 'adaptive')"),
+        ("max_steps: 1,", "max_steps: 2,", "with max_steps 1 (now 2)"),
+        ("scst_from: No SEA", "scst_from: $\\frac$ | constant", "with other starting settings"),
+        ("sea_suppression: 0.5", "dropout: 1.5", "--dropout must be"),
+        ("sea_suppression: 0.5", "tokenizer: clipp", "one of clip, learned"),
+        ("sea_suppression: 0.5", "vision_tower: 'timm:resnet5O'", "resnet5O"),
         ("sea_gain:", "sea_gian:", "unknown setting 'sea_gian'. Did you mean sea_gain?"),
         ("sea_gain: constant", "sea_gain: wobbly", "register_gain"),
         ("name: SCST", "name: no sea", "a name of its own"),
         ("scst_from: No SEA", "scst_from: SCST", "not an earlier variant"),
-        ("max_steps: 1}", "seed: 1}", "seed is set for each run"),
+        ("max_steps: 1,", "seed: 1,", "seed is set for each run"),
         ("seeds:", "seed:", "seed: Extra inputs"),
         ("variants:", "variants", "not valid YAML"),
     ],
@@ -99,6 +114,22 @@ def test_finished_runs_are_skipped_even_without_checkpoints(ablate, finished, tm
 def test_a_faulty_grid_is_refused_before_any_training(ablate, finished, capsys, old, new, message):
     assert ablate(finished, "--seeds", "7", "1", grid=GRID.replace(old, new)) == 1
     assert message in capsys.readouterr().err and not list(finished.glob("*/seed-7"))
+
+
+def test_a_signal_during_the_last_validation_stops_the_grid(ablate, tmp_path, monkeypatch):
+    validate = Run.validate
+    monkeypatch.setattr(Run, "validate", lambda run: signal.raise_signal(signal.SIGTERM) or validate(run))
+    assert ablate(tmp_path, "--set", "max_steps=1") == 143
+    assert len(list(tmp_path.glob("*/*/run.json"))) == 1
+
+
+def test_scores_on_other_references_are_not_shown(ablate, finished, tmp_path, shapes, capsys):
+    edited = json.loads(shapes.read_text())
+    next(image for image in edited["images"] if image["split"] == "test")["sentences"][0]["raw"] = "a dog"
+    (tmp_path / "edited.json").write_text(json.dumps(edited))
+    data = ["--data", str(tmp_path / "edited.json"), "--images", str(shapes.parent)]
+    assert ablate(shutil.copytree(finished, tmp_path / "copy"), *data, "--tables_only") == 0
+    assert capsys.readouterr().out.count("not run") == 3
 
 
 def test_shards_hold_every_run_once_and_scst_with_its_start():
@@ -121,7 +152,7 @@ def test_the_interval_over_seeds_is_students():
 def test_the_tables_give_means_differences_and_both_networks():
     def result(cider):
         metrics = {"teacher": {"cider": cider}, "student": {"cider": cider - 5}}
-        return Result("teacher", metrics, {"a": cider - 9, "b": cider + 9}, {})
+        return Result("", "teacher", metrics, {"a": cider - 9, "b": cider + 9}, {})
 
     grid = Grid(title="T", variants=[{"name": "old"}, {"name": "new"}])
     tables = render_tables(grid, {"old": [result(60), result(62)], "new": [result(63), result(65)]}, "test")

@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from modeling_sea.model.dropout import Dropout
+from tests.tiny import PAD, features, tiny_model
 
 
 @pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 0.9])
@@ -16,3 +17,14 @@ def test_each_activation_is_dropped_independently_at_the_rate_asked(share):
     assert_close(dropped.T.corrcoef(), torch.eye(7), atol=0.03, rtol=0)
     assert_close(torch.autograd.grad(output.sum(), inputs)[0], output)
     assert torch.equal(Dropout(share).eval()(inputs), inputs)
+
+
+def test_words_and_features_are_dropped_only_in_training():
+    model, seen = tiny_model(word_dropout=0.2, feature_dropout=0.4), []
+    for module in (model.encoder.projection, model.decoder.embedding):
+        module.register_forward_pre_hook(
+            lambda module, inputs: seen.append((inputs[0] == PAD).float().mean())
+        )
+    for training in (True, False):
+        model.train(training)(image_features=features(300), decoder_input_ids=torch.full((300, 10), 5))
+    assert seen == pytest.approx([0.4, 0.2, 0, 0], abs=0.03)

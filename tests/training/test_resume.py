@@ -10,8 +10,8 @@ import time
 import pytest
 import torch
 
-from modeling_sea.training import losses
-from modeling_sea.training.folder_lock import claimed
+from modeling_sea.training import losses, recipe_files
+from modeling_sea.training.folder_guards import claimed
 from modeling_sea.training.run import Run
 from modeling_sea.training.run_folder import RunFolder
 from sea_cli.main import main
@@ -183,3 +183,21 @@ def test_a_run_from_before_a_setting_existed_resumes(stage, flags, unbroken, tmp
     (tmp_path / "old/run.json").write_text(json.dumps(run))
     assert train(stage, tmp_path / "old", flags, f"{SCHEDULE} --distill_on probs") == 1
     assert train(stage, tmp_path / "old", flags, SCHEDULE) == 0
+
+
+def test_leaving_out_a_model_setting_is_a_change_and_stating_its_default_is_not(tiny_flags, tmp_path, capsys):
+    assert train("xe", tmp_path, tiny_flags, "--max_steps 1 --sea_placement none") == 0
+    assert train("xe", tmp_path, tiny_flags, "--max_steps 1") == 1
+    assert "sea_placement [] (now ['cross'])" in capsys.readouterr().err
+    assert train("xe", tmp_path, tiny_flags, "--max_steps 1 --sea_placement none --sea_suppression 1") == 0
+
+
+def test_a_run_keeps_its_recipe_when_a_release_retunes_it(tiny_flags, tmp_path, monkeypatch):
+    assert train("xe", tmp_path / "old", tiny_flags, "--max_steps 1") == 0
+    retuned = tmp_path / "small.yaml"
+    retuned.write_text("xe: {learning_rate: 0.5}")
+    monkeypatch.setitem(recipe_files._SHIPPED, "small", retuned)
+    for name in ("old", "new"):
+        assert train("xe", tmp_path / name, tiny_flags, "--max_steps 1") == 0
+    assert record(tmp_path / "old")["settings"]["learning_rate"] < 0.5
+    assert record(tmp_path / "new")["settings"]["learning_rate"] == 0.5

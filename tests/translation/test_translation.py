@@ -2,6 +2,7 @@ import gzip
 import io
 import random
 import runpy
+import shutil
 import signal
 from pathlib import Path
 
@@ -97,6 +98,22 @@ def test_a_stopped_run_ends_as_an_unbroken_one(corpus, tmp_path, monkeypatch, st
     assert [train(corpus, tmp_path / "broken") for _ in range(3)] == [143, 0, 0]
     for name in ("model.safetensors", "checkpoints/checkpoint-20/model.safetensors"):
         assert_close(*(load_file(tmp_path / run / name) for run in ("whole", "broken")), atol=0, rtol=0)
+
+
+def test_a_run_stopped_in_its_first_epoch_translates_nothing(corpus, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(TranslationRun, "_learn", lambda run, batch: signal.raise_signal(signal.SIGTERM) or 0)
+    monkeypatch.setattr(TranslationRun, "_validate", lambda run: None)
+    assert train(corpus, tmp_path) == 143
+    assert main(["align", f"--model={tmp_path}", "Hund", f"--output={tmp_path / 'a.png'}"]) == 1
+    assert "has not finished an epoch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["decoder.json", "model.safetensors", "source/tokenizer.json"])
+def test_a_damaged_file_gets_a_message(trained, corpus, tmp_path, capsys, name):
+    copy = shutil.copytree(trained, tmp_path / "copy")
+    (copy / name).write_text("{")
+    assert main(["translate", f"--model={copy}", f"--source={corpus / 'val.de'}"]) == 1
+    assert "is damaged" in capsys.readouterr().err
 
 
 def test_files_of_different_lengths_are_refused_with_both_counts(corpus, tmp_path, capsys):

@@ -11,6 +11,8 @@ xe:
   weight_decay: 0.01
   max_grad_norm: 1.0
   dropout: 0.1
+  feature_dropout: 0.0
+  word_dropout: 0.0
   teacher_decay: 0.99
 
 scst:
