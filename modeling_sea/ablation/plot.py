@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from PIL import Image
 
@@ -19,7 +20,8 @@ def plot_results(grid: Grid, results: Mapping[str, Sequence[Result]], split: str
         figure = drawing.figure
         figure.set_size_inches(8, 1.6 + 0.42 * len(names))
         figure.set_layout_engine("constrained")
-        axes, legend = figure.subplots(), {}
+        axes = figure.subplots()
+        legend: dict[str, Any] = {}
         for row, variant in enumerate(grid.variants):
             if found := ciders(results[variant.name]):
                 margin = noise.margin(len(found)) if noise else None

@@ -133,7 +133,8 @@ class Experiment:
     def _score(self, folder: RunFolder, settings: Settings) -> None:
         processes, rows = PartialState(cpu=settings.use_cpu), self._rows(settings)
         model, processor = load_captioner(folder.path)
-        assert model.to(processes.device).tower
+        model.to(processes.device)
+        assert model.tower is not None
         split, inputs = prepare_split(
             Split(rows["image"], rows["captions"]), model.tower, processor, settings
         )

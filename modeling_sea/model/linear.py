@@ -24,7 +24,7 @@ def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
         and inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32
         and type(weight) in (Tensor, nn.Parameter)  # not quantised or sharded
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
         and not torch.compiler.is_compiling()
     )

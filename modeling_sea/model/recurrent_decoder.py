@@ -41,7 +41,7 @@ class RecurrentDecoder(Decoder):
     def draw_words(self) -> None:
         """Larger than Xavier's. The head reads a tanh, which must saturate to move small rows' logits."""
         for table in filter(None, (self.embedding, self.head)):
-            init.normal_(table.weight, std=table.weight.shape[1] ** -0.5)
+            init.normal_(table.weight, std=self.embedding.embedding_dim**-0.5)
 
     def start(
         self, encoded: Tensor, mask: Tensor | None = None, summary: Tensor | None = None

@@ -25,7 +25,7 @@ MODELS = {
     "meshed": f"{_MESHED} --max_steps 200 --eval_steps 200",
     "recurrent": f"{_NEW} --decoder_type recurrent --encoder_layers 0 --max_steps 200 --eval_steps 200",
     "named_tower": f"{_NEW} --decoder_type plain --encoder_layers 1 --decoder_layers 1 --max_steps 20 "
-    "--eval_steps 20 --vision_tower facebook/dinov2-small --image_size 56 --grid_pooling 2 --store_tower false",
+    "--vision_tower facebook/dinov2-small --image_size 56 --grid_pooling 2 --store_tower false",
 }
 RUNS = {
     "xe": f"{_MESHED} --tie_word_embeddings --learn_positions --mirror_images --max_steps 8 --eval_steps 4",

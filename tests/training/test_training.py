@@ -260,6 +260,7 @@ def test_every_setting_has_a_flag_and_every_flag_a_setting():
     settings = {field.name for field in dataclasses.fields(Settings)} - {
         "stage",
         "architecture",
+        "recipe_sections",
         "data_options",
     }
     assert flags == settings | set(ARCHITECTURE)
