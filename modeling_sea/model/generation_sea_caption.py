@@ -48,6 +48,12 @@ def default_generation_config(config: SEACaptionConfig) -> GenerationConfig:
     )
 
 
+def drop_model_settings(generation_config: GenerationConfig) -> None:
+    """`from_pretrained(..., dropout=0)` also puts that here, where it would rule out our own search."""
+    for name in SEACaptionConfig.__annotations__.keys() - vars(GenerationConfig()).keys():
+        vars(generation_config).pop(name, None)
+
+
 class SEAGenerationMixin(GenerationMixin):
     @torch.no_grad()
     def generate(

@@ -19,7 +19,7 @@ from transformers.utils import ModelOutput, cached_file
 from .configuration_sea_caption import SEACaptionConfig
 from .decoder_interface import AttentionRecord, Decoder, DecoderState
 from .errors import SEAError
-from .generation_sea_caption import SEAGenerationMixin, default_generation_config
+from .generation_sea_caption import SEAGenerationMixin, default_generation_config, drop_model_settings
 from .hub_export import export, find_processor, write_brief_card
 from .hub_upload import Publication, open_repository, upload
 from .memory_encoder import EncoderLayer, MemoryEncoder
@@ -220,6 +220,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
         )
         model.origin = origin
+        drop_model_settings(model.generation_config)
         if model.tower is not None:
             if any(key.startswith("tower.") for key in report["missing_keys"]):
                 raise SEAError(

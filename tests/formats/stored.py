@@ -23,9 +23,11 @@ _NEW = (
 _MESHED = f"{_NEW} --encoder_layers 2 --decoder_layers 1 --sea_placement cross encoder decoder_self"
 MODELS = {
     "meshed": f"{_MESHED} --max_steps 200 --eval_steps 200",
-    "recurrent": f"{_NEW} --decoder_type recurrent --encoder_layers 0 --max_steps 200 --eval_steps 200",
-    "named_tower": f"{_NEW} --decoder_type plain --encoder_layers 1 --decoder_layers 1 --max_steps 20 "
-    "--vision_tower facebook/dinov2-small --image_size 56 --grid_pooling 2 --store_tower false",
+    "recurrent": f"{_NEW} --decoder_type recurrent --encoder_layers 0 --max_steps 200 --eval_steps 200 "
+    "--d_model 16 --learning_rate 1e-2",
+    "named_tower": f"{_NEW} --decoder_type plain --encoder_layers 1 --decoder_layers 1 --max_steps 100 "
+    "--vision_tower facebook/dinov2-small --image_size 56 --grid_pooling 2 --store_tower false "
+    "--eval_steps 100",
 }
 RUNS = {
     "xe": f"{_MESHED} --tie_word_embeddings --learn_positions --mirror_images --max_steps 8 --eval_steps 4",

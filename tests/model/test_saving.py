@@ -28,6 +28,14 @@ def test_a_saved_model_comes_back_the_same_with_no_prompt(auto, config, tmp_path
     assert ("decoder.positions" in dict(loaded.named_parameters())) == ("learn_positions" in config)
 
 
+def test_overriding_the_config_leaves_the_search_as_it_was(tmp_path):
+    tiny_model().save_pretrained(tmp_path)
+    loaded = AutoModel.from_pretrained(tmp_path, dropout=0.3, sea_suppression=2.0)
+    assert (loaded.config.dropout, loaded.config.sea_suppression) == (0.3, 2.0)
+    expected = AutoModel.from_pretrained(tmp_path).generation_config
+    assert loaded.generation_config.to_diff_dict() == expected.to_diff_dict()
+
+
 def test_a_model_holds_all_its_code_however_often_it_is_saved(tmp_path):
     tiny_model().save_pretrained(tmp_path / "first")
     AutoModel.from_pretrained(tmp_path / "first").save_pretrained(tmp_path / "second")

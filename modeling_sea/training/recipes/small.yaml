@@ -30,14 +30,14 @@ xe:
 
 scst:
   batch_size: 20
-  num_train_epochs: 20
-  patience: 8
+  num_train_epochs: 10
+  patience: 5
   learning_rate: 2.0e-4
   lr_scheduler_type: cosine
   warmup_steps: 0.03
   max_grad_norm: 1.0
   dropout: 0.1
-  feature_dropout: 0.1
+  feature_dropout: 0.0
   word_dropout: 0.0
   search: sample
   teacher_decay: 0.997
