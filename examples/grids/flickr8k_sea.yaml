@@ -20,8 +20,8 @@ settings:  # the whole recipe, so that retuning `small` does not change this exp
   word_dropout: 0
   mirror_images: false
   batch_size: 20
-  num_train_epochs: 3
-  eval_steps: 900  # once, at the end, so that no run is picked for a lucky epoch
+  num_train_epochs: 5
+  eval_steps: 1500  # once, at the end, so that no run is picked for a lucky epoch
   learning_rate: 2.0e-3
   lr_scheduler_type: cosine
   warmup_steps: 0.08

@@ -19,8 +19,9 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 
 def split_lines(text: str) -> list[str]:
-    """Only a line feed ends a line, as for `wc -l`. Empty lines are kept, so that files stay aligned."""
-    lines = text.removesuffix("\n").split("\n") if text else []
+    """Empty lines are kept, and a stray carriage return ends no line, so that files stay aligned."""
+    end = "\n" if "\n" in text else "\r"
+    lines = text.removesuffix(end).split(end) if text else []
     return [" ".join(line.removeprefix("\ufeff").split()) for line in lines]
 
 

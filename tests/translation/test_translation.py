@@ -153,6 +153,7 @@ def test_a_line_past_the_limit_is_refused_by_number(trained, tmp_path, capsys):
     [
         ("a.txt", "für dich\n\nzwei Hunde\n".encode()),
         ("a.txt", "\ufefffür  dich \r\n\r\nzwei\u2028Hunde".encode()),
+        ("a.txt", "für dich\r\rzwei Hunde\r".encode()),
         ("a.gz", gzip.compress("für\rdich\n\nzwei Hunde\n".encode(), mtime=0)),
     ],
 )
