@@ -57,9 +57,9 @@ def training_rows(folder: Path) -> Iterator[Row]:
 
 
 def scoring_rows(folder: Path) -> Iterator[Row]:
-    seconds = time_in_turn(scoring.scst_reward(), rounds=9)
+    seconds = time_in_turn(scoring.scst_reward(), rounds=21)
     yield Row("The reward for 150 captions", "pycocoevalcap", *seconds.values(), at_least=100)
-    seconds = time_in_turn(scoring.scst_reward(one_java_start=True), rounds=9)
+    seconds = time_in_turn(scoring.scst_reward(one_java_start=True), rounds=21)
     yield Row("The same", "pycocoevalcap, starting Java once, not twice", *seconds.values())
     seconds = time_in_turn(scoring.corpus_scores(), rounds=3)
     yield Row("BLEU, ROUGE-L and CIDEr-D, 5,000 images", "pycocoevalcap", *seconds.values(), at_least=5)

@@ -5,9 +5,10 @@ import io
 import json
 import os
 import random
+import resource
+import time
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from pycocoevalcap.bleu.bleu import Bleu
@@ -35,8 +36,9 @@ def corpus_scores(images: int = 5000) -> Sides:
 
 
 def scst_reward(images: int = 30, beams: int = 5, one_java_start: bool = False) -> Sides:
-    """The reward for one SCST step, from text. Our frequencies come from a corpus of COCO's size.
+    """The reward for one SCST step, from text.
 
+    As in training, ours was prepared from a corpus of COCO's size that holds these references.
     pycocoevalcap tokenizes captions and references in two runs of Java. `one_java_start` joins them.
     """
     predictions, references = _test_set(5000)
@@ -56,10 +58,13 @@ def scst_reward(images: int = 30, beams: int = 5, one_java_start: bool = False) 
     return {"modeling_sea": lambda: reward(captions, truths, finished), "pycocoevalcap": theirs}
 
 
-def reward_preparation(images: int = COCO_TRAINING_IMAGES) -> Sides:
-    """Counting document frequencies, which is done once before SCST starts."""
-    references = generated_references(images)
-    return {kind: partial(CiderReward, references, kind) for kind in ("eos", "camel")}
+def reward_preparation() -> str:
+    """What is done once before SCST starts. The peak is the process's own, so run this in a new one."""
+    references = generated_references(COCO_TRAINING_IMAGES)
+    peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+    CiderReward(references)
+    seconds, more = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak
+    return f"Preparing the reward: {seconds:.1f} CPU seconds, and {more * 1024 / 1e9:.2f} GB more at the peak"
 
 
 def generated_references(images: int, seed: int = 0) -> list[list[str]]:
@@ -90,3 +95,7 @@ def _java_tokenize(groups: list[list[str]]) -> dict[int, list[str]]:
     return PTBTokenizer().tokenize(
         {index: [{"caption": caption} for caption in group] for index, group in enumerate(groups)}
     )
+
+
+if __name__ == "__main__":
+    print(reward_preparation())

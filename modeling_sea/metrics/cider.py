@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from modeling_sea.metrics.key_index import KeyIndex
 from modeling_sea.metrics.ngrams import MAX_ORDER, NGrams, Overlap, Sentences, firsts, pack, unpack
 
 _SIGMA = 6.0  # the width of the length penalty, in tokens
@@ -53,24 +54,21 @@ class DocumentFrequencies:
         document = np.repeat(np.arange(self._documents, dtype=np.int32), sentences_per_document)
         self._tables = [self._table(ngrams, document) for ngrams in sentences.ngrams()]
 
-    def _table(self, ngrams: NGrams, document: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The n-grams' keys, numbers and weights."""
+    def _table(self, ngrams: NGrams, document: np.ndarray) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+        """An index of the n-grams' keys, and their numbers and weights."""
         counts = _count_documents(ngrams.gram, document[ngrams.sentence], ngrams)
         # Most n-grams are in one document, and weigh the same as those in none.
         kept = np.flatnonzero(counts > 1)
-        # The last row stands for all of those, and gives every search a row to land on.
-        keys = np.append(ngrams.keys[kept], np.iinfo(np.int64).max)
-        return keys, np.append(kept, -1), np.log(self._documents / np.append(counts[kept], 1))
+        weights = np.log(self._documents / np.append(counts[kept], 1))  # row -1 stands for all of those
+        return KeyIndex(ngrams.keys[kept]), np.append(kept, -1), weights
 
     def weights(self, overlap: Overlap) -> Iterator[np.ndarray]:
         """For each order, the inverse document frequency of each n-gram in `overlap`."""
         # The corpus's numbers for these words, and for the n-grams of the order below; -1 where it has none.
         words = np.array([self._words.get(word, -1) for word in overlap.sentences.words], dtype=np.int64)
         prefixes = np.zeros(1, dtype=np.int64)
-        for matches, (keys, numbers, weights) in zip(overlap.orders, self._tables, strict=True):
+        for matches, (index, numbers, weights) in zip(overlap.orders, self._tables, strict=True):
             prefix, word = unpack(matches.ngrams.keys)
-            wanted = pack(prefixes[prefix], words[word])
-            row = keys.searchsorted(wanted)
-            row[keys[row] != wanted] = -1
+            row = index.find(pack(prefixes[prefix], words[word]))
             prefixes = numbers[row]
             yield weights[row]

@@ -2,7 +2,9 @@
 
 import importlib
 import runpy
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +45,9 @@ class CiderReward:
             raise SEAError("The CIDEr reward is always 0 on fewer than two images. Train on more images.")
         self.kind = kind
         self.tokenization, self._tokenize = choose_tokenizer(tokenization, references)
-        sentences = Sentences(self._tokens(caption) for captions in references for caption in captions)
+        # Kept for the steps. Interned, a word takes a pointer and not a string.
+        self._known = {text: tuple(map(sys.intern, self._tokens(text))) for text in chain(*references)}
+        sentences = Sentences(self._known[text] for text in chain(*references))
         self._frequencies = DocumentFrequencies(sentences, sizes)
 
     def __call__(
@@ -56,7 +60,7 @@ class CiderReward:
         candidates, truths = [], []
         for group, ends, truth in zip(captions, finished, references, strict=True):
             candidates.append([self._tokens(caption, end) for caption, end in zip(group, ends, strict=True)])
-            truths.append([self._tokens(caption) for caption in truth])
+            truths.append([self._known.get(text) or self._tokens(text) for text in truth])
         if len({len(group) for group in candidates}) != 1:
             raise SEAError("The reward needs at least one image, and the same number of captions for each.")
         return cider_d(Overlap(candidates, truths), self._frequencies).reshape(len(candidates), -1)
