@@ -30,7 +30,7 @@ class SCSTTrainer:
             **({"dynamo_backend": "inductor"} if self.settings.torch_compile else {}),
         )
         self.model, self.optimizer = self.accelerator.prepare(run.student, run.optimizer)
-        self.health = Health()
+        self.health = Health(self.settings.reward, self.settings.search)
         self.steps = in_batches(run.stream(run.batches.load), self.settings.gradient_accumulation_steps)
         if run.checkpoint:
             self._restore(run.checkpoint)

@@ -15,14 +15,21 @@ _FEWEST_CAPTIONS = 100  # to judge a share by
 _LIMITS = {
     "truncated": (0.1, "reach the length limit without ending. The model may be repeating itself; "
                   "lower --learning_rate, or raise --max_position_embeddings for long references"),
-    "bad_endings": (0.05, 'end like "... with a". The reward pays for unfinished phrases; use --reward eos'),
+    "bad_endings": (0.05, 'end like "... with a"'),
     "same_reward": (0.5, "earn the same as all others of their image, and so teach nothing. Raise "
-                    "--num_candidates, use --search beam, or check that the reward tells captions apart"),
+                    "--num_candidates, or check that the reward tells captions apart"),
 }  # fmt: skip
 
 
 class Health:
-    def __init__(self) -> None:
+    def __init__(self, reward: str, search: str) -> None:
+        # Never advise a setting that the run already has.
+        self._advice = {
+            "bad_endings": " Train the starting model for longer, or lower --learning_rate."
+            if reward == "eos"
+            else " The reward may pay for unfinished phrases; use --reward eos.",
+            "same_reward": "" if search == "beam" else " With --search beam, an image's captions differ.",
+        }
         self._sums: list[dict[str, float]] = []
         self._first: dict[str, float] | None = None
         self._warned: set[str] = set()
@@ -51,7 +58,7 @@ class Health:
             self._first = self._first or means
             faults = _faults(means, self._first)
             for name in faults.keys() - self._warned:
-                logger.warning(f"Warning: {faults[name]}.")
+                logger.warning(f"Warning: {faults[name]}.{self._advice.get(name, '')}")
             self._warned = set(faults)
         return means
 

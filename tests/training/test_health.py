@@ -14,7 +14,7 @@ def report(health, texts=WELL, rewards=(1.0, 0.5), finished=True):
 
 def test_a_healthy_run_gets_figures_and_no_warning(caplog):
     expected = {"reward": 0.75, "length": 5.5, "truncated": 0, "bad_endings": 0, "same_reward": 0}
-    assert report(Health()) == expected
+    assert report(Health("eos", "beam")) == expected
     assert not caplog.records
 
 
@@ -29,8 +29,15 @@ def test_a_healthy_run_gets_figures_and_no_warning(caplog):
     ],
 )
 def test_each_sickness_is_named_once(sickness, warning, caplog):
-    health = Health()
+    health = Health("eos", "beam")
     for each in ({}, sickness, sickness):
         report(health, **each)
     (only,) = caplog.messages
     assert warning in only
+
+
+@pytest.mark.parametrize(("reward", "search"), [("eos", "sample"), ("camel", "beam")])
+def test_advice_names_only_settings_that_the_run_lacks(reward, search, caplog):
+    report(Health(reward, search), texts=["a dog with a"] * 2, rewards=(1.0, 1.0))
+    assert ("--reward eos" in caplog.text) == (reward != "eos")
+    assert ("--search beam" in caplog.text) == (search != "beam")
