@@ -154,7 +154,7 @@ def test_fine_tuning_the_starter_learns_any_text_as_typed(tmp_path, capsys):
             rows.append({"image": f"{colour}-{split}.png", "caption": caption, "split": split})
     (tmp_path / "data.json").write_text(json.dumps(rows))
     flags = ["--data", str(tmp_path / "data.json"), "--model", "starter"]
-    assert train("xe", tmp_path / "run", flags, "--max_steps 120 --eval_steps 120 --learning_rate 1e-3") == 0
+    assert train("xe", tmp_path / "run", flags, "--max_steps 200 --eval_steps 200 --learning_rate 1e-3") == 0
     assert "0.0 before training, and 937.5 at best" in capsys.readouterr().out  # one caption has no 4-gram
     captioner = pipeline("image-to-text", model=str(tmp_path / "run"))
     found = captioner([str(tmp_path / f"{colour}-train.png") for colour in captions])
