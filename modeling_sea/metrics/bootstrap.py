@@ -8,6 +8,7 @@ from modeling_sea.metrics.scoring import Scores
 from modeling_sea.model.errors import SEAError
 
 _DRAWS_AT_ONCE = 2**20  # bounds memory, whatever the number of images
+_TIE = 0.005  # too small to print. With no match, BLEU's smoothing leaves differences of about this size
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def paired_bootstrap(
 def _summarise(score: float, baseline: float, differences: np.ndarray) -> Comparison:
     low, high = np.percentile(differences, [2.5, 97.5]).tolist()
     # Counted on the tails that bound the interval, so p < 0.05 about when the interval leaves out 0.
-    tail = int(min((differences <= 0).sum(), (differences >= 0).sum()))
+    tail = int(min((differences < _TIE).sum(), (differences > -_TIE).sum()))
     return Comparison(
         baseline, score - baseline, (low, high), min(2 * (tail + 1) / (len(differences) + 1), 1.0)
     )

@@ -47,3 +47,11 @@ def test_what_cannot_be_resampled_is_refused():
         paired_bootstrap(one, one)
     with pytest.raises(SEAError, match="--resamples"):
         paired_bootstrap(all_images, all_images, resamples=0)
+
+
+def test_two_systems_with_no_matching_4_gram_tie_on_bleu_4():
+    references = [[f"a dog runs on grass{index}"] for index in range(8)]
+    near, far = (score_captions([text] * 8, references) for text in ("a dog runs by me", "a cat sits by me"))
+    rows = paired_bootstrap(near, far, resamples=200)
+    assert 0 < rows["bleu_4"].difference < 0.005 and rows["bleu_4"].p_value == 1
+    assert rows["bleu_3"].p_value < 0.01
