@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,13 @@ def describe_folder(
     card.save(folder / "README.md")
 
 
+def _template() -> str:
+    """Python that is started in a clone imports the clone, where the folder lies beside the package."""
+    installed = "modeling_sea.hub_card"
+    folder = files(installed) if find_spec(installed) else Path(__file__).parents[2] / "hub_card"
+    return (folder / "template.md").read_text(encoding="utf-8")
+
+
 def render_card(
     model: SEAForImageCaptioning,
     publication: Publication,
@@ -89,7 +97,7 @@ def render_card(
     )
     return ModelCard.from_template(
         metadata,
-        template_str=(files("modeling_sea.hub_card") / "template.md").read_text(encoding="utf-8"),
+        template_str=_template(),
         text=as_text,
         name=name,
         config=model.config,

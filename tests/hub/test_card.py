@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 import tomllib
 from pathlib import Path
 
@@ -119,3 +120,9 @@ def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = (file for top in ("modeling_sea", "sea_cli") for file in (root / top).rglob("__init__.py"))
     assert {".".join(file.parent.relative_to(root).parts) for file in found} <= set(listed)
+
+
+def test_a_clone_that_is_not_installed_writes_the_same_card(card_of, trained_run, monkeypatch):
+    installed = card_of(trained_run).content
+    monkeypatch.setitem(sys.modules, "modeling_sea.hub_card", None)
+    assert card_of(trained_run).content == installed
