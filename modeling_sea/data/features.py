@@ -14,7 +14,6 @@ from typing import Protocol
 import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -24,6 +23,7 @@ from modeling_sea.model.errors import SEAError
 from modeling_sea.model.fingerprint import fingerprint
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.vision_tower import VisionTower
+from modeling_sea.model.weight_files import save_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ class FeatureCache:
 
     def store(self, features: dict[str, Tensor]) -> None:
         with staged(self.folder / f"{uuid.uuid4().hex}.safetensors") as partial:
-            save_file(features, partial)
+            save_tensors(features, partial)
 
     def load(self, images: Sequence[str]) -> dict[str, Tensor]:
         grids = []

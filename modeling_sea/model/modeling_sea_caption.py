@@ -28,6 +28,7 @@ from .processing_sea_caption import IGNORED, SEAProcessor, shift_labels
 from .recurrent_decoder import RecurrentDecoder
 from .transformer_decoder import TransformerDecoder
 from .vision_tower import VisionTower
+from .weight_files import follow_umask
 
 _HUB_OPTIONS = ("cache_dir", "token", "local_files_only", "force_download")
 _ORIGIN_OPTIONS = ("cache_dir", "revision", "subfolder")
@@ -263,6 +264,9 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             self.config.store_tower = before
         if not kwargs.get("is_main_process", True):
             return
+        for pattern in ("model.safetensors", "model-*-of-*.safetensors"):
+            for weights in Path(save_directory).glob(pattern):
+                follow_umask(weights)
         if processor is not None:
             processor.save_pretrained(save_directory)
         if push_to_hub:

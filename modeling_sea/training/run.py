@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import reduce
-from safetensors.torch import save_file
 from torch import Tensor
 from transformers import TrainerState
 
@@ -22,6 +21,7 @@ from modeling_sea.data.atomic_files import write_json
 from modeling_sea.data.batches import Batch, BatchPlan, ReferenceBatches, Share, load_ahead
 from modeling_sea.inference.score_records import ScoreRecord
 from modeling_sea.model.errors import SEAError
+from modeling_sea.model.weight_files import save_tensors
 from modeling_sea.training.curves import plot_curves
 from modeling_sea.training.interruption import Interruption
 from modeling_sea.training.networks import Networks
@@ -187,7 +187,7 @@ class Run:
             with self.folder.checkpoints.new(self.progress.step, self.settings.save_total_limit) as folder:
                 self.student.save_pretrained(folder, store_tower=False, processor=self.processor)
                 if self.teacher:
-                    save_file(trained_weights(self.teacher.model), folder / TEACHER_FILE)
+                    save_tensors(trained_weights(self.teacher.model), folder / TEACHER_FILE)
                 torch.save(self.optimizer.state_dict(), folder / "optimizer.pt")
                 torch.save(self.scheduler.state_dict(), folder / "scheduler.pt")
                 write_json(folder / PROGRESS_FILE, asdict(self.progress))

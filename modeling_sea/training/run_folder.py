@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from modeling_sea.data.atomic_files import (
     move_into_place,
@@ -19,6 +19,7 @@ from modeling_sea.model.configuration_sea_caption import FORMAT_VERSION
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.weight_files import save_tensors
 from modeling_sea.training.checkpoints import Checkpoints
 from modeling_sea.training.folder_guards import read_record, require_same_run, require_unused
 from modeling_sea.training.settings import Settings
@@ -85,7 +86,7 @@ class RunFolder:
             write_json(new / SCORES_FILE, [asdict(record)])
             for role in networks.keys() - {best}:
                 metadata = {"role": role, "beside": record.weights}
-                save_file(trained_weights(networks[role]), new / _OTHER_NETWORK, metadata)
+                save_tensors(trained_weights(networks[role]), new / _OTHER_NETWORK, metadata)
             # The config is what makes a folder a model, and the scores say that all is in place.
             last = {"config.json": 1, SCORES_FILE: 2}
             for file in sorted(new.iterdir(), key=lambda file: last.get(file.name, 0)):

@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 from transformers import PreTrainedTokenizerFast
@@ -20,6 +20,7 @@ from modeling_sea.model.dropout import Dropout
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.processing_sea_caption import IGNORED, pad_labels, shift_labels
 from modeling_sea.model.recurrent_decoder import RecurrentDecoder
+from modeling_sea.model.weight_files import save_tensors
 
 MAX_TOKENS = 256  # in a sentence, the end token included
 WEIGHTS_FILE = "model.safetensors"
@@ -106,7 +107,7 @@ class Translator(nn.Module):
     def save_weights(self, folder: Path) -> None:
         with staged(folder / WEIGHTS_FILE) as partial:
             # Copied, since on a GPU the GRU's weights are views of one block.
-            save_file({name: each.cpu().clone() for name, each in self.state_dict().items()}, partial)
+            save_tensors({name: each.cpu().clone() for name, each in self.state_dict().items()}, partial)
 
     @classmethod
     def load(cls, folder: Path, checkpoint: Path | None = None) -> Self:
