@@ -9,6 +9,7 @@ settings:  # the whole recipe, so that retuning `small` does not change this exp
   learn_positions: true
   num_attention_heads: 4
   memory_slots: 16
+  sea_suppression: 1.0
   image_size: 140
   grid_pooling: 2
   d_model: 128

@@ -22,7 +22,7 @@ def test_it_explains_each_word_of_the_caption_that_sea_caption_gives(sea):
     first, *words = out.splitlines()
     assert status == 0 and first == sea("caption")[1].strip()
     assert [line.split("\t")[0] for line in words] == first.split("\t")[1].split()
-    assert all(2 < float(line.split("\t")[1]) < 3.72 for line in words)
+    assert all(2 < float(line.split("\t")[1]) / 0.3 < 3.72 for line in words)  # `small` has a = 0.3
     with Image.open("grace_hopper-attention.png") as picture:
         assert picture.format == "PNG" and picture.width > 900
 

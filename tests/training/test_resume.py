@@ -189,7 +189,7 @@ def test_leaving_out_a_model_setting_is_a_change_and_stating_its_default_is_not(
     assert train("xe", tmp_path, tiny_flags, "--max_steps 1 --sea_placement none") == 0
     assert train("xe", tmp_path, tiny_flags, "--max_steps 1") == 1
     assert "sea_placement [] (now ['cross'])" in capsys.readouterr().err
-    assert train("xe", tmp_path, tiny_flags, "--max_steps 1 --sea_placement none --sea_suppression 1") == 0
+    assert train("xe", tmp_path, tiny_flags, "--max_steps 1 --sea_placement none --sea_gain adaptive") == 0
 
 
 def test_a_run_keeps_its_recipe_when_a_release_retunes_it(tiny_flags, tmp_path, monkeypatch):

@@ -12,27 +12,28 @@ model:
   num_attention_heads: 4
   ffn_dim: 1024
   memory_slots: 16
+  sea_suppression: 0.3  # a gain of 0.6 to 1.1. The paper's 1 triples the attention's output
   # SCST gains more from a model that has not memorised its training captions.
-  dropout: 0.15
-  feature_dropout: 0.25
-  word_dropout: 0.1
+  dropout: 0.2
+  feature_dropout: 0.3
+  word_dropout: 0.15
 
 xe:
   batch_size: 20
-  num_train_epochs: 10
-  patience: 3
+  num_train_epochs: 20
+  patience: 6
   learning_rate: 1.0e-3
   lr_scheduler_type: cosine
   warmup_steps: 0.08
-  weight_decay: 0.1
+  weight_decay: 0.5
   max_grad_norm: 1.0
-  teacher_decay: 0.997
+  teacher_decay: 0.998
 
 scst:
   batch_size: 20
-  num_train_epochs: 10
+  num_train_epochs: 8
   patience: 5
-  learning_rate: 2.0e-4
+  learning_rate: 1.2e-4  # XE's weight decay leaves small weights, which a higher rate upsets
   lr_scheduler_type: cosine
   warmup_steps: 0.03
   max_grad_norm: 1.0
@@ -40,4 +41,5 @@ scst:
   feature_dropout: 0.0
   word_dropout: 0.0
   search: sample
+  num_candidates: 10
   teacher_decay: 0.997
