@@ -45,7 +45,7 @@ def test_a_words_map_and_gain_are_those_of_the_steps_that_wrote_it(captioner):
     cells = output.cross_attentions[0][0, :, 1:, 1:].mean((0, 1))  # not the first word, nor the class token
     assert second.attention == pytest.approx(cells.reshape(4, 4).numpy(), abs=1e-6)
     assert second.gain == pytest.approx(float(output.cross_gains[0][0, :, 1:].mean()))
-    assert 2 < second.gain < 3.72
+    assert 2 < second.gain / model.config.sea_suppression < 3.72
 
 
 def drawn(text, row=0, column=0, gain_range=None):
