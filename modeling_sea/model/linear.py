@@ -1,11 +1,15 @@
-"""A linear layer that runs on oneDNN when decoding on a CPU.
+"""Linear layers that run on oneDNN when captioning on a CPU.
 
 torch gives float32 products to MKL, which on AMD's processors reaches under half of oneDNN's rate.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 # The operator that `torch.compile` emits for linear layers. It has no gradient.
 _IS_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -33,3 +37,13 @@ def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+def others_linears(inputs: Tensor, weight: Tensor) -> AbstractContextManager[Any]:
+    """Does the same for a library's network, given its inputs and any one of its weights."""
+    return _ThroughLinear() if _ONEDNN_LINEAR and _suits_onednn(inputs, weight) else nullcontext()
+
+
+class _ThroughLinear(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return linear(*args) if func is F.linear and not kwargs else func(*args, **kwargs or {})
