@@ -1,4 +1,4 @@
-"""Rewards for self-critical training: CIDEr-D in two conventions, or a function of the user's own."""
+"""Rewards for self-critical training: CIDEr-D in three conventions, or a function of the user's own."""
 
 import importlib
 import runpy
@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from modeling_sea.metrics.cider import DocumentFrequencies, cider_d
+from modeling_sea.metrics.endings import ends_badly
 from modeling_sea.metrics.ngrams import Overlap, Sentences
+from modeling_sea.metrics.repetition import repeats_itself
 from modeling_sea.metrics.scoring import check_references
 from modeling_sea.metrics.tokenization import choose_tokenizer
 from modeling_sea.model.errors import SEAError
@@ -20,7 +22,7 @@ from modeling_sea.model.errors import SEAError
 # finished[i] says of each whether it ended with the end token, not at the length limit.
 Reward = Callable[[list[list[str]], list[list[str]], list[list[bool]]], ArrayLike]
 
-CIDER_KINDS = ("eos", "camel")
+CIDER_KINDS = ("eos", "camel", "clean")
 _END = "<end of caption>"  # no token holds a space, so no caption can spell this
 
 
@@ -29,6 +31,7 @@ class CiderReward:
 
     "eos" counts the end token as a word, and an image's references as one document. "camel" leaves
     the end token out, which rewards endings like "with a", and counts each reference as a document.
+    "clean" is "eos", but pays nothing for an English caption that ends badly or repeats itself.
     """
 
     def __init__(
@@ -63,11 +66,14 @@ class CiderReward:
             truths.append([self._known.get(text) or self._tokens(text) for text in truth])
         if len({len(group) for group in candidates}) != 1:
             raise SEAError("The reward needs at least one image, and the same number of captions for each.")
-        return cider_d(Overlap(candidates, truths), self._frequencies).reshape(len(candidates), -1)
+        rewards = cider_d(Overlap(candidates, truths), self._frequencies).reshape(len(candidates), -1)
+        if self.kind == "clean":
+            return rewards * [[not (ends_badly(c) or repeats_itself(c)) for c in group] for group in captions]
+        return rewards
 
     def _tokens(self, caption: str, finished: bool = True) -> list[str]:
         tokens = self._tokenize(caption)
-        if finished and self.kind == "eos":
+        if finished and self.kind != "camel":
             tokens.append(_END)
         return tokens
 
@@ -75,12 +81,14 @@ class CiderReward:
 def load_reward(
     name: str, training_references: Iterable[Sequence[str]], tokenization: str = "auto"
 ) -> Reward:
-    """The reward named "eos", "camel", "module:function" or "file.py:function"."""
+    """The reward named "eos", "camel", "clean", "module:function" or "file.py:function"."""
     if name in CIDER_KINDS:
         return CiderReward(training_references, name, tokenization)
     source, _, function = name.rpartition(":")
     if not source or not function:
-        raise SEAError(f"There is no reward {name!r}. Give eos, camel, module:function or file.py:function.")
+        raise SEAError(
+            f"There is no reward {name!r}. Give eos, camel, clean, module:function or file.py:function."
+        )
     reward = _names_in(source).get(function)
     if not callable(reward):
         raise SEAError(f"The reward {name!r} is not there: {source} has no function {function!r}.")

@@ -26,7 +26,7 @@ class Health:
         # Never advise a setting that the run already has.
         self._advice = {
             "bad_endings": " Train the starting model for longer, or lower --learning_rate."
-            if reward == "eos"
+            if reward in ("eos", "clean")
             else " The reward may pay for unfinished phrases; use --reward eos.",
             "same_reward": "" if search == "beam" else " With --search beam, an image's captions differ.",
         }

@@ -78,6 +78,13 @@ def test_a_dangling_ending_costs_more_under_eos(real_data):
     assert eos >= 1.5 * camel > 0
 
 
+def test_clean_pays_as_eos_does_but_not_for_a_bad_ending_or_a_repeat():
+    training = [["a sink and a mirror"], ["a dog runs"], ["two cats"]]
+    batch = [["a sink and a towel", "a sink and a", "a sink and a sink"]], training[:1], [[True] * 3]
+    eos, clean = (CiderReward(training, kind)(*batch)[0].tolist() for kind in ("eos", "clean"))
+    assert min(eos) > 0 and clean == [eos[0], 0, 0]
+
+
 def test_rewarding_new_words_leaves_the_reward_unchanged():
     reward = CiderReward(TRAINING)
     before = pickle.dumps(reward)
