@@ -7,9 +7,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from modeling_sea import SEAForImageCaptioning, SEAProcessor
 from modeling_sea.hub.card import describe_folder
 from modeling_sea.hub.new_folder import check_unused
+from modeling_sea.hub.shipping import round_weights
 from sea_cli.main import main
 
 SNIPPET = """import modeling_sea
@@ -25,14 +25,6 @@ It was trained on the 6,000 training photos of Flickr8k, with five captions each
 Hockenmaier (JAIR, 2013). The captions are the work of that data set's
 annotators, and the photos belong to their Flickr owners. The data states no licence. The copies
 used for training and for the scores were squashed to 224×224 and recompressed."""
-
-
-def round_weights(run: Path, out: Path) -> None:
-    model, processor = SEAForImageCaptioning.from_pretrained(run), SEAProcessor.from_pretrained(run)
-    rounded = {name: weight.half() for name, weight in model.state_dict().items()}
-    model.save_pretrained(out, store_tower=False, processor=processor, state_dict=rounded)
-    for code in out.glob("*.py"):  # it ships inside the package that this code is from
-        code.unlink()
 
 
 def write_card(run: Path, out: Path) -> None:

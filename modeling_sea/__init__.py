@@ -3,7 +3,9 @@
 Importing the package registers them with the Auto classes and with `pipeline("image-to-text")`.
 """
 
-from modeling_sea.inference.loading import STARTER
+from typing import TYPE_CHECKING, Any
+
+from modeling_sea.inference.loading import BASE, STARTER
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
@@ -11,7 +13,11 @@ from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.self_enhancement import register_gain, self_enhanced_attention
 from modeling_sea.registration import register
 
+if TYPE_CHECKING:
+    from modeling_sea.training.interface import train_scst, train_xe
+
 __all__ = [
+    "BASE",
     "STARTER",
     "SEACaptionConfig",
     "SEAError",
@@ -19,6 +25,17 @@ __all__ = [
     "SEAProcessor",
     "register_gain",
     "self_enhanced_attention",
+    "train_scst",
+    "train_xe",
 ]
 
-register(default_model=STARTER)
+register(default_model=BASE)
+
+
+def __getattr__(name: str) -> Any:
+    """Training's libraries take seconds to import, which captioning should not wait for."""
+    if name not in ("train_xe", "train_scst"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from modeling_sea.training import interface
+
+    return getattr(interface, name)

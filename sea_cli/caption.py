@@ -23,12 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shard", type=shard, default=(0, 1), metavar="I/N", help="caption only the I-th of N parts")
     add("--top", type=positive, metavar="N", help="give the N best captions, with their log-probabilities")
     add("--prefix", metavar="TEXT", help="words that every caption starts with")
+    add("--sentence_case", action="store_true", help="start with a capital, and end with a full stop")
     add_model_flags(parser, batches=True)
 
 
 def run(args: argparse.Namespace) -> int:
     from modeling_sea.inference.caption_file import CaptionFile
     from modeling_sea.inference.image_files import sample_photo
+    from modeling_sea.inference.loading import STARTER
     from modeling_sea.inference.streaming import Decoding, caption_images
     from modeling_sea.inference.text_beside import has_text, write_text
     from modeling_sea.inference.worklist import Worklist
@@ -37,10 +39,15 @@ def run(args: argparse.Namespace) -> int:
 
     if args.txt and (not args.paths or any(map(is_url, args.paths))):
         raise SEAError("--txt writes beside your own files, so give files or folders, and no URL.")
-    decoding = Decoding(args.num_beams, args.max_new_tokens, args.prefix, args.top, float32=args.float32)
+    decoding = Decoding(
+        args.num_beams, args.max_new_tokens, args.prefix, args.top, args.float32, args.sentence_case
+    )
     with ExitStack() as stack:
         work = stack.enter_context(closing(Worklist(args.paths or [sample_photo()], args.shard)))
         output = None if args.output is None else stack.enter_context(CaptionFile(args.output, decoding))
+        if output and not args.model and output.was_begun_by(STARTER):
+            print_note(f"The starter began {args.output}, so it continues. A new --output would use base.")
+            args.model = ["starter"]
         model, processor = load_model(args)
         total = len(work)
         if output:

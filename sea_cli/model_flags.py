@@ -19,7 +19,10 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
     add = parser.add_argument_group("the model").add_argument
     several = "; repeat the flag for an ensemble" * batches
     add(
-        "--model", action="append", metavar="M", help=f"a folder, a Hub id, or starter (the default){several}"
+        "--model",
+        action="append",
+        metavar="M",
+        help=f"a folder, a Hub id, base (the default) or starter{several}",
     )
     parser.set_defaults(takes_ensemble=batches)
     add("--device", metavar="NAME", help="such as cpu or cuda:1 (default: a GPU if there is one)")
@@ -31,7 +34,9 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
 
 
 def model_names(args: argparse.Namespace) -> list[str]:
-    return args.model or ["starter"]
+    from modeling_sea.inference.loading import BASE
+
+    return args.model or [str(BASE)]
 
 
 def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProcessor]:

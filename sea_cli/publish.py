@@ -8,7 +8,9 @@ from sea_cli.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run's or a model's folder, a Hub id, or `starter`")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a run's or a model's folder, a Hub id, base or starter"
+    )
     parser.add_argument("repo", metavar="REPO", help="OWNER/NAME; it is created if need be")
     parser.add_argument("--license", metavar="ID", help=LICENSE_HELP)
     parser.add_argument("--private", action="store_true", help="publish only to a private repository")

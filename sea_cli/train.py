@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         return demonstrate()
     options = data_options(args, [args.model] if args.model and args.data else [])
     settings = resolve_settings(args.stage, flags | {"data_options": options})
-    if not settings.data or not settings.output_dir:
+    if not (settings.data or settings.text) or not settings.output_dir:
         raise SEAError("Give both --data, the annotations, and --output_dir, a folder for the run.")
     publication = checked_publication(args, settings.output_dir)
     finished = train(settings)

@@ -19,7 +19,7 @@ That was a demonstration, on generated pictures; its files are gone. For real da
 
   sea inspect DATA
   sea train xe --data DATA --output_dir runs/xe                     # a small new model
-  sea train xe --data DATA --output_dir runs/xe --model starter     # fine-tune on a few photos
+  sea train xe --data DATA --output_dir runs/xe --model base        # fine-tune on a few photos
   sea train xe --data DATA --output_dir runs/xe --recipe paper      # the paper's model, for a GPU
   sea train scst --data DATA --output_dir runs/scst --model runs/xe
   sea evaluate --data DATA --model runs/scst

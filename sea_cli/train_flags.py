@@ -1,6 +1,7 @@
 """The flags of both training stages. One that is not given takes the recipe's value."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from sea_cli.data_flags import add_data_flags
@@ -16,6 +17,7 @@ _NEW_MODEL: _Flags = {
         "image_size": (int, "the side of the square that the tower is fed (default: its own)"),
         "resize_mode": (("stretch", "crop"), "keep the whole picture, or its centre"),
         "grid_pooling": (int, "average each N×N block of the tower's grid"),
+        "embedding_cells": (int, "cells made from a dual encoder's embedding (default: 8 with --text)"),
         "tokenizer": (("clip", "learned"), "CLIP's BPE, or one learned from the training captions"),
         "vocab_size": (int, "the most tokens in a learned BPE"),
         "tie_word_embeddings": (bool, "use the embedding as the output layer"),
@@ -44,7 +46,7 @@ _NEW_MODEL: _Flags = {
 }
 _SELF_CRITICAL: _Flags = {
     "self-critical training": {
-        "reward": (str, "eos, camel, or your own as module:function or file.py:function"),
+        "reward": (str, "eos, camel, clean, or your own as module:function or file.py:function"),
         "search": (("beam", "sample"), "how each image's captions are found"),
         "num_candidates": (int, "captions for each image, whose mean reward is the baseline"),
     }
@@ -53,13 +55,20 @@ _SHARED: _Flags = {
     "the run": {
         "data": (str, "the annotations: a file, a folder or a Hub dataset"),
         "output_dir": (str, "the run's folder; repeating a command resumes it"),
-        "model": (str, "the model to continue: a folder, a Hub id, or `starter`"),
+        "model": (str, "the model to continue: a folder, a Hub id, `base` or `starter`"),
         "recipe": (
             str,
-            "small, paper, recurrent, finetune or a YAML file (default: small; finetune for xe with --model)",
+            "small, base, paper, recurrent, finetune or a YAML file "
+            "(default: small; base with --text; finetune for xe with --model)",
         ),
         "skip_bad": (bool, "leave out faulty images and captions, and say which"),
         "seed": (int, "of the initial weights, the data's order and dropout"),
+    },
+    "sentences without photos": {
+        "text": (Path, "lines of text, or a table whose id column groups them by photo; may be repeated"),
+        "text_share": (float, "their share of an epoch; 1 for no photos (default: each of them once)"),
+        "text_bridge": (("fitted", "noise"), "from a sentence to a photo: fitted to --data, or plain noise"),
+        "text_noise": (float, "multiplies the bridge's noise"),
     },
     "optimisation": {
         "batch_size": (int, "images in a step, over all processes and accumulation steps"),
@@ -67,7 +76,8 @@ _SHARED: _Flags = {
         "gradient_accumulation_steps": (int, "forward passes that a step is divided into, to save memory"),
         "num_train_epochs": (float, "the most passes over the data"),
         "max_steps": (int, "stop, validate and save at this step, in place of --num_train_epochs"),
-        "learning_rate": (float, "AdamW's rate, at its peak"),
+        "optim": (("adamw", "muon"), "muon moves the layers' matrices, and leaves the rest to AdamW"),
+        "learning_rate": (float, "the optimizer's rate, at its peak"),
         "lr_scheduler_type": (("constant", "linear", "cosine", "inverse_sqrt"), "what follows the warm-up"),
         "warmup_steps": (float, "steps, or below 1 a share of the run"),
         "weight_decay": (float, "on matrices only"),
@@ -77,7 +87,7 @@ _SHARED: _Flags = {
         "max_grad_norm": (float, "clip gradients to this norm; 0 for no clipping"),
         "mirror_images": (bool, "show each training image flipped left to right, every other epoch"),
         "dropout": (float, "the share of activations dropped; 0 also turns off the next two"),
-        "feature_dropout": (float, "the share of the tower's numbers dropped"),
+        "feature_dropout": (float, "the share of the grid's numbers dropped"),
         "word_dropout": (float, "the share of the decoder's input tokens blanked"),
         "max_position_embeddings": (int, "the most tokens in a caption (default: grown to fit the data)"),
     },
@@ -133,6 +143,8 @@ def parsing(kind: Any) -> dict[str, Any]:
         return {"type": _truth, "nargs": "?", "const": True, "metavar": "true|false"}
     if kind is list:
         return {"nargs": "*", "metavar": "NAME"}
+    if kind is Path:
+        return {"action": "append", "metavar": "FILE"}
     if isinstance(kind, tuple):
         return {"choices": kind}
     return {"type": kind, "metavar": {int: "N", float: "X", str: "NAME"}[kind]}
@@ -149,7 +161,7 @@ def given_flags(args: argparse.Namespace) -> dict[str, Any]:
     names = (name for flags in FLAGS[args.stage].values() for name in flags)
     given = {name: value for name in names if (value := getattr(args, name)) is not None}
     for name, value in given.items():
-        if isinstance(value, list):
+        if isinstance(value, list) and name != "text":
             given[name] = [word for words in value for word in words.split(",") if word not in ("", "none")]
     switches = {name: given.pop(name) for name in ("bf16", "fp16") if name in given}
     if switches:

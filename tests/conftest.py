@@ -38,6 +38,13 @@ def tiny_tower(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_dual_encoder(tmp_path_factory):
+    from tests.tiny import save_tiny_dual_encoder
+
+    return save_tiny_dual_encoder(tmp_path_factory.mktemp("dual_encoder"))
+
+
+@pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """A Karpathy file of generated pictures: 41 to train on, 11 to validate and 8 to test."""
     from modeling_sea.data.shapes import write_shapes

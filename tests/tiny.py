@@ -1,5 +1,7 @@
 """Models small enough to build in every test."""
 
+import json
+
 import torch
 
 from modeling_sea import SEACaptionConfig, SEAForImageCaptioning
@@ -55,4 +57,31 @@ def save_tiny_tower(folder, width=32):
     ViTModel(ViTConfig(image_size=32, patch_size=8, **sizes)).save_pretrained(folder)
     pixels = '{"size": 32, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
     (folder / "preprocessor_config.json").write_text(pixels)
+    return folder
+
+
+def save_tiny_dual_encoder(folder, kind="siglip", width=32):
+    """Both halves, random, and a tokenizer of bytes. CLIP's embedding is narrower than its grid."""
+    from transformers import AutoConfig, AutoModel
+
+    from modeling_sea.data.vocabulary import learn_tokenizer
+
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": width,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    tokens = {"vocab_size": 259, "pad_token_id": PAD, "bos_token_id": START, "eos_token_id": END}
+    config = AutoConfig.for_model(
+        kind,
+        vision_config=sizes | {"image_size": 32, "patch_size": 8},
+        text_config=sizes | tokens | {"max_position_embeddings": 64},
+        **({"projection_dim": width - 4} if kind == "clip" else {}),
+    )
+    AutoModel.from_config(config).save_pretrained(folder)
+    learn_tokenizer([], 259).save_pretrained(folder)
+    pixels = {"size": 32, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
     return folder

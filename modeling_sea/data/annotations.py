@@ -70,6 +70,14 @@ class Annotations:
             raise SEAError(f"{self.source} has no images in the split {name!r}. It has: {there or 'none'}.")
         return _as_dataset(rows)
 
+    def held_out_names(self) -> list[str]:
+        """The names and ids of the images that are not for training."""
+        return [name for row in self._rows if row.split != "train" for name in (row.name, row.image_id)]
+
+    def held_out_captions(self) -> list[str]:
+        entries = (entry for row in self._rows if row.split != "train" for entry in row.entries)
+        return [caption for entry in entries for caption in entry.captions]
+
     def usable(self, splits: Sequence[str], skip_bad: bool = False) -> "Annotations":
         """Check these splits before long work: refuse their faults, or with `skip_bad` drop and log them."""
         wanted = self._resolve(splits)

@@ -1,6 +1,6 @@
 """Parquet files and `datasets` objects, whose images may be embedded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,25 +20,33 @@ _BATCH_ROWS = 64  # few, as each may hold a photo
 
 
 def read_parquet(path: Path, options: DataOptions) -> list[Entry]:
+    return list(stream_parquet(path, options))
+
+
+def stream_parquet(path: Path, options: DataOptions) -> Iterator[Entry]:
     try:
         with pq.ParquetFile(path) as file:
-            return _entries(file.schema_arrow, file.iter_batches(_BATCH_ROWS), options, str(path))
+            yield from _entries(file.schema_arrow, file.iter_batches(_BATCH_ROWS), options, str(path))
     except pa.ArrowException as error:
         raise SEAError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
 
 
 def read_dataset(data: Dataset | DatasetDict, options: DataOptions, label: str) -> list[Entry]:
+    return list(stream_dataset(data, options, label))
+
+
+def stream_dataset(data: Dataset | DatasetDict, options: DataOptions, label: str) -> Iterator[Entry]:
     if isinstance(data, DatasetDict):
-        return [
+        return (
             replace(entry, split=entry.split or str(name))
             for name, part in data.items()
-            for entry in read_dataset(part, options, f"{label}, split {name}")
-        ]
+            for entry in stream_dataset(part, options, f"{label}, split {name}")
+        )
     # As Arrow, so that images are not decoded.
     return _entries(data.features.arrow_schema, data.with_format("arrow").iter(_BATCH_ROWS), options, label)
 
 
-def _entries(schema: pa.Schema, batches: Iterable[Any], options: DataOptions, label: str) -> list[Entry]:
+def _entries(schema: pa.Schema, batches: Iterable[Any], options: DataOptions, label: str) -> Iterator[Entry]:
     header = schema.names
     pictures = [field.name for field in schema if _holds_images(field.type)]
     chosen = [name for name in pictures if plain(name) == plain(options.image_column or name)]
@@ -48,7 +56,7 @@ def _entries(schema: pa.Schema, batches: Iterable[Any], options: DataOptions, la
     columns = replace(columns, folder=[]) if chosen else columns
     name_column = next((n for n, name in enumerate(header) if plain(name) in ("filename", "imagename")), None)
     classes = _class_names(schema)
-    entries, number = [], 0
+    number = 0
     for batch in batches:
         for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
             number += 1
@@ -61,8 +69,7 @@ def _entries(schema: pa.Schema, batches: Iterable[Any], options: DataOptions, la
                 cells[columns.image[0]], path = _name_and_path(cells[columns.image[0]], name)
             if entry := row_entry(cells, columns, f"{label}, row {number}"):
                 entry.path = path
-                entries.append(entry)
-    return entries
+                yield entry
 
 
 def _holds_images(kind: pa.DataType) -> bool:

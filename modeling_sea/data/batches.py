@@ -67,12 +67,21 @@ class ReferenceBatches:
     def __len__(self) -> int:
         return len(self.images)
 
+    def describe(self) -> str:
+        return f"{len(self.images):,} images"
+
+    def all_captions(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self.captions)
+
+    def example(self, row: int, epoch: int) -> tuple[dict[str, torch.Tensor], list[str]]:
+        """The model's input, as a batch of one, and the references."""
+        return self.views[(row + epoch) % len(self.views)].load([self.images[row]]), self.captions[row]
+
     def load(self, share: Share) -> Batch:
-        rows = share.rows or [0]
-        loaded = [self.views[(row + share.epoch) % len(self.views)].load([self.images[row]]) for row in rows]
+        loaded, references = zip(*(self.example(row, share.epoch) for row in share.rows or [0]), strict=True)
         return {
             "images": {name: torch.cat([each[name] for each in loaded]) for name in loaded[0]},
-            "references": [self.captions[row] for row in rows],
+            "references": list(references),
             "unused": not share.rows,
         }
 
@@ -89,7 +98,8 @@ class LabelBatches:
 
     def load(self, share: Share) -> Batch:
         batch = self.source.load(share)
-        chosen = [self._choose(row, share.epoch) for row in share.rows or [0]]
+        rows = zip(share.rows or [0], batch["references"], strict=True)
+        chosen = [self._choose(captions, row, share.epoch) for row, captions in rows]
         targets = iter(self.processor.targets([caption for captions in chosen for caption in captions]))
         labels = pad_labels([[next(targets) for _ in captions] for captions in chosen])
         tokenizer = self.processor.tokenizer
@@ -102,8 +112,8 @@ class LabelBatches:
             "labels": real_labels.fill_(IGNORED) if batch["unused"] else real_labels,
         }
 
-    def _choose(self, row: int, epoch: int) -> list[str]:
-        captions, wanted = self.source.captions[row], self.captions_per_image
+    def _choose(self, captions: list[str], row: int, epoch: int) -> list[str]:
+        wanted = self.captions_per_image
         if wanted is None or wanted >= len(captions):
             return captions
         # In turn, in an order of the image's own, so that every caption is used as often.

@@ -14,6 +14,8 @@ _IMAGE = (
     "filepath image img photo picture file path images photos jpg png imageurl imgurl photourl url "
     "imageid imgid photoid cocoid name id"
 )
+# Unseen photos: two products may have one name, and only an id can be matched with a held-out photo's.
+_UNSEEN_IMAGE = " ".join(name for name in _IMAGE.split() if name not in ("name", "url"))
 _SPLIT = "split splitname datasplit subset partition set"
 _CAPTION = (
     "(image|photo)?captions?(text)?",
@@ -37,6 +39,7 @@ class Columns:
     group: list[int]
     folder: list[int]
     coco_id: list[int]
+    needs_images: bool = True
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,26 +62,33 @@ def find_columns(header: Sequence[str], options: DataOptions, where: str) -> Col
             raise ColumnError(f"{where} has no column {value!r} for --{flag}. Its columns are: {listed}.")
         return found
 
-    image = named("image_column", options.image_column) if options.image_column else first_of(_IMAGE)
-    if wanted := options.caption_column:
+    def if_meant(value: str | None) -> str | None:
+        """A flag that names a column of --data says nothing of a table of sentences that lacks it."""
+        has_it = value and any(plain(part) in names for part in (value, *value.split(",")))
+        return value if options.needs_images or has_it else None
+
+    wanted, usual_image = if_meant(options.image_column), _IMAGE if options.needs_images else _UNSEEN_IMAGE
+    image = named("image_column", wanted) if wanted else first_of(usual_image)
+    if wanted := if_meant(options.caption_column):
         parts = [wanted] if wanted in header else wanted.split(",")
         captions = [index for part in parts for index in named("caption_column", part)]
     else:
         captions = _caption_columns(header, where)
-    missing = [role for role, found in (("image", image), ("caption", captions)) if not found]
+    missing = ["image"] * (options.needs_images and not image) + ["caption"] * (not captions)
     if missing:
         raise ColumnError(
             f"{where} has no {' or '.join(missing)} column with a usual name. Its columns are: {listed}.\n"
             f"Choose with {' and '.join(f'--{role}_column' for role in missing)}."
         )
-    named_split = None if options.ignores_splits else options.split_column
+    named_split = None if options.ignores_splits else if_meant(options.split_column)
     return Columns(
         image=image,
         captions=captions,
         split=named("split_column", named_split) if named_split else first_of(_SPLIT),
         group=named("group_column", options.group_column) if options.group_column else [],
-        folder=first_of("filepath") if names[image[0]] == "filename" else [],  # Karpathy's layout
+        folder=first_of("filepath") if image and names[image[0]] == "filename" else [],  # Karpathy's layout
         coco_id=first_of("cocoid"),
+        needs_images=options.needs_images,
     )
 
 

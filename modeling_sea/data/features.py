@@ -60,7 +60,8 @@ class FeatureCache:
         self.bf16 = bf16  # the tower's arithmetic
         steps = list(pixels.processor.pixel_settings.values())
         identity = [_PIXELS_VERSION, steps, tower.name, tower.pooling, fingerprint(tower)]
-        self.folder = root / (_digest(identity) + "-bf16" * bf16 + "-mirrored" * pixels.mirrored)
+        identity += ["embedding"] * tower.gives_embedding
+        self.folder = root / (short_digest(identity) + "-bf16" * bf16 + "-mirrored" * pixels.mirrored)
         self.bytes_per_image = 2 * tower.cells * tower.architecture["feature_size"]
         self._places: dict[str, tuple[Path, str]] = {}  # image file -> its shard and its key there
 
@@ -79,21 +80,6 @@ class FeatureCache:
         keys = {image: _file_identity(image) for image in images}
         self._places |= {image: (shards[key], key) for image, key in keys.items() if key in shards}
         return [image for image, key in keys.items() if key not in shards]
-
-    @contextmanager
-    def filled_alone(self) -> Iterator[None]:
-        """Runs that start together would each compute and store every image."""
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(f"{self.folder}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            logger.info(f"Waiting for another run, which is filling {self.folder}.")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
 
     def announce(self, count: int) -> None:
         """Say what space `count` more images will take, and refuse if there is not that much."""
@@ -153,12 +139,28 @@ class FeatureCache:
         return {"image_features": torch.stack(grids)}
 
 
+@contextmanager
+def filled_alone(cache: Path) -> Iterator[None]:
+    """Runs that start together would each compute and store everything."""
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{cache}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        logger.info(f"Waiting for another run, which is filling {cache}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def _file_identity(image: str) -> str:
     status = os.stat(image)
-    return _digest([os.path.realpath(image), status.st_size, status.st_mtime_ns])
+    return short_digest([os.path.realpath(image), status.st_size, status.st_mtime_ns])
 
 
-def _digest(content: object) -> str:
+def short_digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:24]
 
 

@@ -34,17 +34,17 @@ def find_header(grid: Grid, options: DataOptions) -> tuple[int, Columns]:
     where, cells = top[0]
     filled = [position for position, cell in enumerate(cells) if cell]
     if first_image == 0:
-        if len(filled) != 2 or not is_image_name(_unnumbered(cells[filled[0]])):
+        if len(filled) != 2 or not is_image_name(unnumbered(cells[filled[0]])):
             raise ColumnError(f"{where} is not a header. Add one above it, such as: image, caption.")
         return -1, Columns(filled[:1], filled[1:], split=[], group=[], folder=[], coco_id=[])
     raise max(failures, key=lambda failure: failure[0])[1]  # the fullest row is the likeliest header
 
 
 def _names_an_image(cells: list[str]) -> bool:
-    return sum(map(bool, cells)) > 1 and any(is_image_name(_unnumbered(cell)) for cell in cells)
+    return sum(map(bool, cells)) > 1 and any(is_image_name(unnumbered(cell)) for cell in cells)
 
 
-def _unnumbered(name: str) -> str:
+def unnumbered(name: str) -> str:
     """`a.jpg#0` is how Flickr's files name an image's first caption."""
     image, _, number = name.rpartition("#")
     return image if number.isdigit() and is_image_name(image) else name
@@ -56,16 +56,17 @@ def grid_entries(grid: Grid, options: DataOptions, separated: bool) -> list[Entr
     header = grid[max(position, 0)][1]
     width = max(index for index, name in enumerate(header) if name) + 1
     repeated = [plain(name) for name in header[:width]] if position >= 0 else None
+    telling = (columns.image or columns.captions)[0]
     entries = []
     for where, cells in grid[position + 1 :]:
         if any(cells[width:]) and (separated or position < 0 or width - 1 in columns.captions):
             advice = "Put quotes around a caption that holds the separator, or name" if separated else "Name"
             raise SEAError(f"{where} has more cells than the table has columns. {advice} every column.")
         cells = cells + [""] * (width - len(cells))
-        if repeated and plain(cells[columns.image[0]]) == repeated[columns.image[0]]:
+        if repeated and plain(cells[telling]) == repeated[telling]:
             continue  # the header again, where files were joined
         if entry := row_entry(cells, columns, where):
-            entry.name = _unnumbered(entry.name)
+            entry.name = unnumbered(entry.name)
             entries.append(entry)
     _expand_lists(entries)
     return entries

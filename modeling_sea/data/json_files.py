@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,8 @@ def read_json(path: Path, options: DataOptions) -> list[Entry]:
     text = read_text(path, options.encoding)
     if not text or text.isspace():
         return []
-    if _is_json_lines(text):
-        lines = ((f"{path}, line {n}", _parse(line, path, n)) for n, line in numbered_lines(text))
-        return record_entries(lines, options, str(path))
+    if is_json_lines(text):
+        return record_entries(json_records(numbered_lines(text), path), options, str(path))
     document = _parse(text, path)
     if isinstance(document, list):
         return record_entries(_numbered(document, path, "entry"), options, str(path))
@@ -33,7 +32,11 @@ def read_json(path: Path, options: DataOptions) -> list[Entry]:
     return _read_object(document, path, options)
 
 
-def _is_json_lines(text: str) -> bool:
+def json_records(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tuple[str, Any]]:
+    return ((f"{path}, line {number}", _parse(line, path, number)) for number, line in lines)
+
+
+def is_json_lines(text: str) -> bool:
     """Whether the first line is a whole object, and what follows does not continue it."""
     first, _, rest = text.lstrip().partition("\n")
     return first[:1] == "{" and first.rstrip()[-1] == "}" and rest.lstrip()[:1] not in ("", ",", "]", "}")
@@ -96,7 +99,8 @@ def _read_object(document: dict[str, Any], path: Path, options: DataOptions) -> 
         if any(isinstance(value, str) and is_image_name(value) for value in document.values()):
             raise
         return _read_mapping(document, path, options)  # of names without suffixes
-    return _read_columns(document, list(document.values())[columns.image[0]], path, options)
+    telling = (columns.image or columns.captions)[0]
+    return _read_columns(document, list(document.values())[telling], path, options)
 
 
 def _read_columns(document: dict[str, Any], names: Any, path: Path, options: DataOptions) -> list[Entry]:

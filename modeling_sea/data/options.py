@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import ClassVar
 
 from modeling_sea.model.errors import SEAError
 
@@ -9,6 +10,8 @@ from modeling_sea.model.errors import SEAError
 @dataclass(frozen=True)
 class DataOptions:
     """Each field is the flag of the same name, and can be stored as JSON."""
+
+    needs_images: ClassVar[bool] = True
 
     images: str | None = None
     encoding: str = "utf-8-sig"
@@ -43,3 +46,9 @@ class DataOptions:
             raise SEAError(
                 f"--encoding {self.encoding} is not known. Usual ones are utf-8, cp1252 and utf-16."
             ) from None
+
+
+class SentenceOptions(DataOptions):
+    """For sentences without photos. The image column only groups rows, so a table may lack it."""
+
+    needs_images = False

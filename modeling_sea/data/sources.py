@@ -29,7 +29,7 @@ _READERS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_spreadsheet),
     ".parquet": read_parquet,
 }
-_SUFFIXES = (*_READERS, ".csv", ".tsv", ".tab", ".txt", ".token")
+TABLE_SUFFIXES = (*_READERS, ".csv", ".tsv", ".tab", ".txt", ".token")
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _FORMATS = "CSV, TSV, .xlsx, JSON, JSONL or Parquet"
 _TELLING_NAME = re.compile("caption|annotation|^results\\.csv$|^dataset_(coco|flickr)", re.IGNORECASE)
@@ -49,14 +49,14 @@ def read_source(source: str | os.PathLike | Dataset | DatasetDict, options: Data
         return _read_folder(path, options)
     if path.exists():
         return _read_file(path, options)
-    if isinstance(source, str) and path.suffix.lower() not in _SUFFIXES and (name := hub_id(source)):
+    if isinstance(source, str) and path.suffix.lower() not in TABLE_SUFFIXES and (name := hub_id(source)):
         return Listing(read_dataset(load_from_hub(name, options.dataset_config), options, name), Path())
     raise SEAError(f"{source}: no such file or folder.")
 
 
 def _read_file(path: Path, options: DataOptions) -> Listing:
     suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
+    if suffix not in TABLE_SUFFIXES:
         raise SEAError(f"{path} is not a kind of annotation file that can be read. Give {_FORMATS}.")
     if suffix in _READERS:
         return Listing(_READERS[suffix](path, options), path.parent)
@@ -91,7 +91,7 @@ def _may_be_table(name: str) -> bool:
     name = name.rpartition("/")[2].lower()
     if name.endswith(".txt"):  # most are notes, licences or lists
         return is_token_file(name) or bool(_TELLING_NAME.search(name))
-    return name.endswith(_SUFFIXES) and not name.startswith("dataset_info")
+    return name.endswith(TABLE_SUFFIXES) and not name.startswith("dataset_info")
 
 
 def _read_tables(folder: Path, tables: list[PurePosixPath], options: DataOptions) -> Listing:

@@ -58,10 +58,10 @@ def row_entry(cells: Sequence[Any], columns: Columns, where: str) -> Entry | Non
     """None for a row with neither an image nor a caption."""
     name = single_value(cells, columns.image, where)
     captions = [text for position in columns.captions for text in caption_texts(cells[position], where)]
-    if not name:
-        if any(captions):
-            raise SEAError(f"{where} has a caption but no image. Name the image on every row.")
+    if not name and not any(captions):
         return None
+    if not name and columns.needs_images:
+        raise SEAError(f"{where} has a caption but no image. Name the image on every row.")
     if len(columns.captions) > 1:  # an image may have fewer captions than there are columns
         captions = [caption for caption in captions if caption] or [""]
     if folder := single_value(cells, columns.folder, where):
@@ -79,6 +79,8 @@ def row_entry(cells: Sequence[Any], columns: Columns, where: str) -> Entry | Non
 def record_entries(records: Iterable[tuple[str, Any]], options: DataOptions, source: str) -> list[Entry]:
     """From JSON objects, each with its place in the file."""
     records = [(where, record) for where, record in records if record not in (None, {})]
+    if not options.needs_images and all(isinstance(record, str | list) for _, record in records):
+        return [Entry(where, "", caption_texts(record, where)) for where, record in records]
     for where, record in records:
         if not isinstance(record, dict):
             raise SEAError(f'{where} is not an object such as {{"image": "a.jpg", "caption": "A dog."}}.')

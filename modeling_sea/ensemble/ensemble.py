@@ -39,7 +39,10 @@ class Ensemble(SEAForImageCaptioning):
     def __init__(self, members: Sequence[Any], towers: SharedTowers) -> None:
         PreTrainedModel.__init__(self, copy.deepcopy(members[0].config))
         features = [(member.tower.cells, member.config.feature_size) for member in members]
-        encoded = [(each.config.mesh_levels, each.tower.cells, each.config.d_model) for each in members]
+        encoded = [
+            (each.config.mesh_levels, each.encoder.cells_from(each.tower.cells), each.config.d_model)
+            for each in members
+        ]
         self.tower = towers  # type: ignore[assignment]
         self.encoder = MemberEncoders([each.encoder for each in members], features)  # type: ignore[assignment]
         self.decoder = AveragedDecoder([member.decoder for member in members], encoded)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modeling_sea.data.atomic_files import write_json
-from modeling_sea.inference.loading import HUB_ID, STARTER
+from modeling_sea.inference.loading import HUB_ID, shipped_folder
 from modeling_sea.inference.trained_splits import RUN_FILE
 from modeling_sea.model.errors import SEAError
 
@@ -17,8 +17,9 @@ PROVENANCE_FILE = "provenance.json"
 _SETTINGS = (
     *("recipe", "model", "batch_size", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay"),
     *("max_grad_norm", "teacher_decay", "distillation_weight", "mixed_precision", "seed"),
-    *("num_train_epochs", "mirror_images", "dropout", "feature_dropout", "word_dropout"),
+    *("num_train_epochs", "mirror_images", "dropout", "feature_dropout", "word_dropout", "optim"),
 )
+_TEXT_SETTINGS = ("text_share", "text_bridge", "text_noise")
 _STAGE_SETTINGS = {
     "xe": ("label_smoothing_factor", "captions_per_image"),
     "scst": ("reward", "search", "num_candidates"),
@@ -33,6 +34,7 @@ class Stage:
     network: str
     step: int
     settings: dict[str, Any]
+    sentences: int = 0  # without photos
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,14 @@ def _from_run(run: dict[str, Any], weights: str | None) -> Provenance | None:
     settings, best = run["settings"], run["best"]
     if not best or weights not in (None, best["record"]["weights"]):
         return None
+    sentences = run["data"].get("sentences", 0)
     shown = {
         name: _last_part(value) if isinstance(value, str) else value
-        for name in (*_SETTINGS, *_STAGE_SETTINGS[run["stage"]])
+        for name in (*_SETTINGS, *_STAGE_SETTINGS[run["stage"]], *(_TEXT_SETTINGS if sentences else ()))
         if (value := settings.get(name)) is not None
     }
     data = public_data_name(run["data"]["name"])
-    stage = Stage(run["stage"], data, run["data"]["images"], best["network"], best["step"], shown)
+    stage = Stage(run["stage"], data, run["data"]["images"], best["network"], best["step"], shown, sentences)
     before = _before(run) or Provenance("")
     stages = [*before.stages, stage] if stage.step else before.stages  # at step 0, the start was never beaten
     return replace(before, weights=best["record"]["weights"], stages=stages, license=None)
@@ -95,4 +98,4 @@ def _before(run: dict[str, Any]) -> Provenance | None:
     model, start = run["settings"]["model"], run["start"]
     if not model or not start:
         return None
-    return read_provenance(STARTER if model == "starter" else Path(model), start["record"]["weights"])
+    return read_provenance(shipped_folder(model) or Path(model), start["record"]["weights"])

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from modeling_sea.data.atomic_files import move_into_place
 from modeling_sea.inference.line_formats import choose_format
 from modeling_sea.inference.output_record import OutputRecord
+from modeling_sea.inference.score_records import holds_scores_of
 from modeling_sea.inference.streaming import Decoding, Result
 from modeling_sea.inference.worklist import Worklist
 from modeling_sea.model.download import is_url
@@ -52,6 +53,11 @@ class CaptionFile:
 
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
+
+    def was_begun_by(self, model: Path) -> bool:
+        """Told by the scores in the model's folder, so that it need not be loaded."""
+        earlier = self._earlier_record()
+        return earlier is not None and holds_scores_of(model, earlier.weights)
 
     def resume(self, work: Worklist, model: SEAForImageCaptioning, processor: SEAProcessor) -> None:
         """Take what is captioned off `work`, and rewrite the file without the lines to be written again."""

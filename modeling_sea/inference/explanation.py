@@ -25,7 +25,7 @@ class Word:
     """Means over its tokens, and over the decoder's layers, levels and heads."""
 
     text: str
-    attention: np.ndarray  # the tower's grid; what it lacks of summing to 1 went to class tokens
+    attention: np.ndarray  # the tower's grid; what it lacks of summing to 1 went to cells of the whole image
     gain: float
 
 
@@ -66,7 +66,7 @@ def explain(
         for text, span in group_tokens(captions[0].tokens, processor.decode)
     ]
     view = resize(picture, _VIEW_SIDE, processor.resize_mode)
-    return Explanation(view, captions, words, _gain_range(model.config, model.tower.cells))
+    return Explanation(view, captions, words, _gain_range(model.config, attention.shape[1]))
 
 
 def _gain_range(config: SEACaptionConfig, cells: int) -> tuple[float, float] | None:

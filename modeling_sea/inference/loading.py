@@ -14,19 +14,28 @@ from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 
-STARTER = Path(__file__).parent.parent / "starter"
+SHIPPED = {name: Path(__file__).parent.parent / name for name in ("base", "starter")}
+BASE, STARTER = SHIPPED["base"], SHIPPED["starter"]
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
+def shipped_folder(name: str | os.PathLike[str]) -> Path | None:
+    # Programs named a model of their own `base` before the package had one.
+    is_own = name == "base" and Path("base", "config.json").is_file()
+    return SHIPPED.get(name) if isinstance(name, str) and not is_own else None
+
+
 def locate_model(name: str | os.PathLike[str]) -> str:
-    """The folder or Hub id of a SEA captioner. `starter` is the model that ships in the package."""
-    if name == "starter":
-        return str(STARTER)
+    """The folder or Hub id of a SEA captioner. `base` and `starter` ship in the package."""
+    if shipped := shipped_folder(name):
+        return str(shipped)
     location, path = os.fspath(name), Path(name)
     if path.exists() and not (path / "config.json").is_file():
         raise SEAError(f"{location} is not a model: it is not a folder with a config.json.")
     if not path.exists() and not HUB_ID.fullmatch(location):
-        raise SEAError(f"There is no model at {location}. Give a model's folder, a Hub id, or `starter`.")
+        raise SEAError(
+            f"There is no model at {location}. Give a model's folder, a Hub id, `base` or `starter`."
+        )
     try:
         stored, _ = PreTrainedConfig.get_config_dict(location)
     except OSError as error:

@@ -40,6 +40,11 @@ def decoding_settings(model: SEAForImageCaptioning, **overrides: Any) -> dict[st
     return {"num_beams": saved.num_beams, "max_new_tokens": model.config.max_position_embeddings} | overrides
 
 
+def holds_scores_of(folder: Path, weights: str) -> bool:
+    scores = folder / SCORES_FILE
+    return scores.is_file() and f'"{weights}"' in scores.read_text(encoding="utf-8")
+
+
 def read_records(folder: Path, model: SEAForImageCaptioning) -> list[ScoreRecord]:
     """The folder's scores, if they are those of `model`."""
     path = folder / SCORES_FILE

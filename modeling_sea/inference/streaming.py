@@ -25,6 +25,7 @@ class Decoding:
     prefix: str | None = None  # words to continue
     top: int | None = None  # this many captions of each image, with their scores
     float32: bool = False  # even on a GPU
+    sentence_case: bool = False
 
     def __post_init__(self) -> None:
         if self.top and self.num_beams and self.top > self.num_beams:

@@ -32,6 +32,17 @@ def _plain_character(text: str, index: int) -> str:
     return character if in_word or in_number else " "
 
 
+def as_sentence(caption: str) -> str:
+    """With a capital first letter and a full stop. Text in a script that has no capitals stays as it is."""
+    if caption.lower() == caption.upper():
+        return caption
+    start = len(caption) - len(caption.lstrip("\"'“‘(¿¡"))
+    text = caption[:start] + caption[start].title() + caption[start + 1 :]
+    if any(map(str.isupper, caption[start:].split()[0])):  # not "IPhone"
+        text = caption
+    return text if text.rstrip("\"'”’)").endswith((*".!?…。！？।",)) else text.rstrip(",;: ") + "."
+
+
 def tidy(decoded: str, *, guess_spaces: bool) -> str:
     """One line of text, without the broken characters that stray bytes leave."""
     kept = (c for c in decoded if c != "\ufffd" and (c.isspace() or unicodedata.category(c) != "Cc"))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .caption_search import real_tokens
+from .caption_text import as_sentence
 from .errors import SEAError
 from .processing_sea_caption import SEAProcessor
 
@@ -31,6 +32,7 @@ def caption_batch(
     *,
     prefix: str | None = None,
     with_scores: bool = False,
+    sentence_case: bool = False,
     **generate_options: Any,
 ) -> list[list[Caption]]:
     """Each image's captions, best first."""
@@ -45,6 +47,8 @@ def caption_batch(
 
     sequences = sequences.unflatten(0, (count, -1))
     captions = read_captions(sequences[..., 1:], processor)
+    if sentence_case:
+        captions = [[each._replace(text=as_sentence(each.text)) for each in row] for row in captions]
     if not with_scores:
         return captions
     scores = _log_probabilities(model, features, sequences).tolist()

@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig
 from .errors import SEAError
 from .self_enhancement import GAINS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PLACEMENTS = ("cross", "encoder", "decoder_self")
 DECODER_TYPES = ("meshed", "plain", "recurrent")
 CONTEXTS = ("attention", "static")
@@ -32,6 +32,7 @@ _REMOTE_CODE = {
 _SMALLEST = {
     "feature_size": 1,
     "grid_pooling": 1,
+    "embedding_cells": 0,
     "vocab_size": 2,
     "d_model": 1,
     "encoder_layers": 0,
@@ -51,6 +52,8 @@ class SEACaptionConfig(PreTrainedConfig):
             none, the model takes `image_features`.
         image_size: The side of the square that the tower is fed. By default, the tower's own.
         grid_pooling: Average each n×n block of the tower's grid into one cell.
+        embedding_cells: If above 0, the tower's first cell is a dual encoder's embedding of the whole
+            image, which the encoder spreads over this many. Such a model can learn from sentences alone.
         feature_size: The width of one cell. A tower sets it.
         tower_architecture: What builds the tower with no download. Filled in from `vision_tower`.
         tower_source: The revision and hash of the tower's weights on the Hub. Filled in on loading them.
@@ -58,7 +61,7 @@ class SEACaptionConfig(PreTrainedConfig):
         memory_slots: Learned keys and values appended in each encoder layer.
         max_position_embeddings: The most tokens in a caption, the end token included.
         learn_positions: Whether the position table is trained, or stays as it was drawn.
-        feature_dropout: In training, the share of the tower's numbers that are dropped.
+        feature_dropout: In training, the share of the grid's numbers that are dropped.
         word_dropout: In training, the share of the decoder's input tokens that are replaced by padding.
         decoder_type: `"meshed"` attends to every encoder layer, `"plain"` to the last. `"recurrent"`
             is one GRU layer, on which `decoder_layers` and `learn_positions` have no effect.
@@ -76,6 +79,7 @@ class SEACaptionConfig(PreTrainedConfig):
     vision_tower: str | None = None
     image_size: int | None = None
     grid_pooling: int = 1
+    embedding_cells: int = 0
     feature_size: int = 3072
     tower_architecture: dict[str, Any] | None = None
     tower_source: dict[str, str] | None = None

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from .blocks import Attention, FeedForward
 from .configuration_sea_caption import SEACaptionConfig
 from .dropout import Dropout
+from .embedding_cells import EmbeddingCells
 from .linear import Linear
 
 
@@ -33,13 +34,19 @@ def _append(cells: Tensor, slots: Tensor) -> Tensor:
     return torch.cat([cells, slots.to(cells.dtype).expand(len(cells), -1, -1)], dim=1)
 
 
+class UnheededProjection(Linear):
+    """Starts at zero. A sentence has no grid, so all grids look alike until photos teach otherwise."""
+
+
 class MemoryEncoder(nn.Module):
     main_input_name = "pixel_values"  # Transformers' `generate` asks any module named `encoder`
 
     def __init__(self, config: SEACaptionConfig) -> None:
         super().__init__()
         self.feature_dropout = Dropout(config.feature_dropout)
-        self.projection = Linear(config.feature_size, config.d_model)
+        projection = UnheededProjection if config.embedding_cells else Linear
+        self.projection = projection(config.feature_size, config.d_model)
+        self.embedding = EmbeddingCells(config) if config.embedding_cells else None
         self.dropout = Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
@@ -47,8 +54,18 @@ class MemoryEncoder(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(images, cells, feature_size) -> (images, levels that the decoder reads, cells, d_model)"""
-        features = self.feature_dropout(features).to(self.projection.weight.dtype)
-        outputs = [self.norm(self.dropout(self.projection(features).relu()))]
+        if self.embedding is None:
+            cells = self._project(features)
+        else:
+            cells = torch.cat([self.embedding(features[:, 0]), self._project(features[:, 1:])], dim=1)
+        outputs = [self.norm(self.dropout(cells))]
         for layer in self.layers:
             outputs.append(layer(outputs[-1]))
         return torch.stack(outputs[-self.levels :], dim=1)
+
+    def cells_from(self, tower_cells: int) -> int:
+        """How many cells the decoder attends to."""
+        return tower_cells if self.embedding is None else tower_cells - 1 + self.embedding.count
+
+    def _project(self, grid: Tensor) -> Tensor:
+        return self.projection(self.feature_dropout(grid).to(self.projection.weight.dtype)).relu()

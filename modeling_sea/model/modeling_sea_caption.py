@@ -22,7 +22,7 @@ from .errors import SEAError
 from .generation_sea_caption import SEAGenerationMixin, default_generation_config, drop_model_settings
 from .hub_export import export, find_processor, write_brief_card
 from .hub_upload import Publication, open_repository, upload
-from .memory_encoder import EncoderLayer, MemoryEncoder
+from .memory_encoder import EncoderLayer, MemoryEncoder, UnheededProjection
 from .pipeline_sea_caption import SEAImageToTextPipeline  # noqa: F401  # only imported files are saved
 from .processing_sea_caption import IGNORED, SEAProcessor, shift_labels
 from .recurrent_decoder import RecurrentDecoder
@@ -95,6 +95,10 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, UnheededProjection):
+            init.zeros_(module.weight)
+            init.normal_(module.bias)
+            return
         if isinstance(module, nn.Linear | nn.Embedding):
             init.xavier_uniform_(module.weight)
         elif isinstance(module, nn.LayerNorm):

@@ -2,20 +2,25 @@
 
 import difflib
 import importlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from torch import Tensor, nn
 
 from .errors import SEAError
 
+logger = logging.getLogger(__name__)
+
 Architecture = dict[str, Any]  # JSON: image_size, mean and std, and what the library builds from
 HubOptions = dict[str, Any]  # cache_dir, token, local_files_only, force_download and revision
+
+DUAL_ENCODER = "google/siglip-base-patch16-224"  # the one that messages suggest
 
 
 class TowerLibrary(ABC):
@@ -27,6 +32,13 @@ class TowerLibrary(ABC):
     @abstractmethod
     def describe(self, image_size: int | None, hub: HubOptions) -> Architecture:
         """All that `build` and the processor need to know."""
+
+    def describe_dual_encoder(self, image_size: int | None, hub: HubOptions) -> Architecture:
+        """The same, for a network that also gives its embedding of the whole image."""
+        raise SEAError(
+            f"The tower {self.name!r} has no text half that can be used, which embedding_cells and --text "
+            f"need. Choose a SigLIP or CLIP model of Transformers, such as {DUAL_ENCODER}."
+        )
 
     @abstractmethod
     def build(self, architecture: Architecture) -> nn.Module:
@@ -63,6 +75,7 @@ class TowerLibrary(ABC):
         """The first of these files that the repository holds."""
         for name in names:
             try:
+                _announce(repository, name, hub)
                 return Path(hf_hub_download(repository, name, **hub))
             except EntryNotFoundError:  # also raised offline, for a file that is not cached
                 continue
@@ -87,3 +100,15 @@ class TowerLibrary(ABC):
         close = difflib.get_close_matches(given, list(known), n=3, cutoff=0.3)
         hint = f" Did you mean {' or '.join(close)}?" if close else ""
         return SEAError(f"Unknown tower {self.name!r}: there is no {kind} {given!r}.{hint}")
+
+
+def _announce(repository: str, name: str, hub: HubOptions) -> None:
+    """A progress bar alone would not say what the file is for, nor that it is fetched only once."""
+    if name.endswith(".json") or try_to_load_from_cache(
+        repository, name, hub.get("cache_dir"), hub.get("revision")
+    ):
+        return
+    size = hf_hub_download(repository, name, dry_run=True, **hub).file_size or 0
+    logger.warning(
+        f"Downloading the vision tower {repository} ({size / 1e6:,.0f} MB), which is kept for next time."
+    )

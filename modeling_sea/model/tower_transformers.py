@@ -2,13 +2,16 @@
 
 import inspect
 import json
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_MAPPING, AutoConfig
+from torch.nn import functional as F
+from transformers import MODEL_MAPPING, AutoConfig, CLIPVisionModelWithProjection
 
 from .errors import SEAError
 from .tower_library import Architecture, HubOptions, TowerLibrary
@@ -38,13 +41,18 @@ class TransformersLibrary(TowerLibrary):
                 return path
         raise SEAError(f"The tower's folder {self.name} has no {names[0]}.")
 
-    def describe(self, image_size: int | None, hub: HubOptions) -> Architecture:
+    def whole_config(self, hub: HubOptions) -> Any:
+        """Of both halves, if the model has two."""
         try:
-            whole = AutoConfig.from_pretrained(self._file(["config.json"], hub), trust_remote_code=False)
+            with without_false_alarms():
+                return AutoConfig.from_pretrained(self._file(["config.json"], hub), trust_remote_code=False)
         except SEAError:
             raise
         except ValueError as error:
             raise SEAError(f"The tower {self.name!r} is not a model that Transformers knows.") from error
+
+    def describe(self, image_size: int | None, hub: HubOptions) -> Architecture:
+        whole = self.whole_config(hub)
         config = getattr(whole, "vision_config", whole)
         if type(config) not in MODEL_MAPPING or _model_class(config).main_input_name != "pixel_values":
             raise SEAError(f"The tower {self.name!r} is a {whole.model_type}, not a vision model.")
@@ -60,9 +68,18 @@ class TransformersLibrary(TowerLibrary):
             "config": json.loads(config.to_json_string()) | {"model_type": config.model_type},
         }
 
+    def describe_dual_encoder(self, image_size: int | None, hub: HubOptions) -> Architecture:
+        whole = self.whole_config(hub)
+        if whole.model_type not in ("siglip", "clip"):
+            return super().describe_dual_encoder(image_size, hub)
+        architecture: Architecture = self.describe(image_size, hub) | {"gives_embedding": True}
+        if whole.model_type == "clip":  # whose halves' own configs hold only a default
+            architecture["config"]["projection_dim"] = whole.projection_dim
+        return architecture
+
     def build(self, architecture: Architecture) -> nn.Module:
         config = _config(architecture)
-        return _model_class(config)(config, **_no_pooler(config))
+        return _network_class(config, architecture)(config, **_no_pooler(config))
 
     def weight_files(self, hub: HubOptions) -> list[Path]:
         first = self._file(_WEIGHTS, hub)
@@ -73,25 +90,64 @@ class TransformersLibrary(TowerLibrary):
 
     def load(self, architecture: Architecture, files: list[Path]) -> nn.Module:
         config = _config(architecture)
-        network, report = _model_class(config).from_pretrained(
-            files[0].parent,
-            config=config,
-            dtype=torch.float32,
-            output_loading_info=True,
-            **_no_pooler(config),
-        )
+        with without_false_alarms():
+            network, report = _network_class(config, architecture).from_pretrained(
+                files[0].parent,
+                config=config,
+                dtype=torch.float32,
+                output_loading_info=True,
+                **_no_pooler(config),
+            )
         if missing := sorted(report["missing_keys"]):
             raise SEAError(f"The tower {self.name!r} lacks {len(missing)} weights, such as {missing[0]}.")
         return network
 
     @staticmethod
     def run(network: Any, pixel_values: Tensor) -> Tensor:
-        parameters = inspect.signature(network.forward).parameters
-        any_size = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in parameters else {}
-        hidden = network(pixel_values, **any_size).last_hidden_state
-        if network.config.model_type == "clip_vision_model":  # which norms only its class token
-            return getattr(network, "vision_model", network).post_layernorm(hidden)
-        return hidden
+        return _forward(network, pixel_values)[0]
+
+
+@contextmanager
+def without_false_alarms() -> Iterator[None]:
+    """Transformers calls the half that is not loaded unexpected, and warns of SigLIP's unused ids."""
+    loggers = [logging.getLogger(f"transformers.{name}_utils") for name in ("modeling", "configuration")]
+
+    def is_other_news(record: logging.LogRecord) -> bool:
+        return not any(alarm in record.getMessage() for alarm in ("LOAD REPORT", "_token_id must be"))
+
+    for logger in loggers:
+        logger.addFilter(is_other_news)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_other_news)
+
+
+def run_dual_encoder(network: Any, pixel_values: Tensor) -> Tensor:
+    """What `run` gives, with the embedding before it as one more class token."""
+    tokens, output = _forward(network, pixel_values)
+    embedding = output.image_embeds if "image_embeds" in output else output.pooler_output
+    return torch.cat([as_cell(embedding, tokens.shape[-1])[:, None].to(tokens.dtype), tokens], dim=1)
+
+
+def as_cell(embedding: Tensor, width: int) -> Tensor:
+    """A unit vector as wide as the grid's cells. CLIP's embedding is narrower, and ends in zeros."""
+    return F.pad(F.normalize(embedding.float(), dim=-1), (0, width - embedding.shape[-1]))
+
+
+def _forward(network: Any, pixel_values: Tensor) -> tuple[Tensor, Any]:
+    parameters = inspect.signature(network.forward).parameters
+    any_size = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in parameters else {}
+    output = network(pixel_values, **any_size)
+    if network.config.model_type == "clip_vision_model":  # which norms only its class token
+        return getattr(network, "vision_model", network).post_layernorm(output.last_hidden_state), output
+    return output.last_hidden_state, output
+
+
+def _network_class(config: Any, architecture: Architecture) -> Any:
+    projects = architecture.get("gives_embedding") and config.model_type == "clip_vision_model"
+    return CLIPVisionModelWithProjection if projects else _model_class(config)
 
 
 def _config(architecture: Architecture) -> Any:

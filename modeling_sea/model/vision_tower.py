@@ -13,10 +13,11 @@ from torch.nn import functional as F
 
 from .configuration_sea_caption import SEACaptionConfig
 from .errors import SEAError
+from .linear import others_linears
 from .tower_library import HubOptions, TowerLibrary
 from .tower_open_clip import OpenClipLibrary
 from .tower_timm import TimmLibrary
-from .tower_transformers import TransformersLibrary
+from .tower_transformers import TransformersLibrary, run_dual_encoder
 
 
 def find_library(name: str) -> TowerLibrary:
@@ -26,14 +27,15 @@ def find_library(name: str) -> TowerLibrary:
 
 
 class VisionTower(nn.Module):
-    """Gives (images, cells, feature_size): any class tokens first, then the grid, row by row."""
+    """Gives (images, cells, feature_size): any embedding and class tokens, then the grid, row by row."""
 
     def __init__(self, config: SEACaptionConfig, network: nn.Module) -> None:
         super().__init__()
         assert config.vision_tower and config.tower_architecture
         self.name, self.architecture = config.vision_tower, config.tower_architecture
         self.pooling = config.grid_pooling
-        self.run = find_library(self.name).run
+        self.gives_embedding = bool(config.embedding_cells)
+        self.run = run_dual_encoder if self.gives_embedding else find_library(self.name).run
         self.network = network
         self.freeze()
 
@@ -115,9 +117,11 @@ class VisionTower(nn.Module):
         return self.pool(self.unpooled(pixel_values))
 
     def unpooled(self, pixel_values: Tensor) -> Tensor:
-        pixel_values = pixel_values.to(next(self.network.parameters()).dtype)
+        weight = next(self.network.parameters())
         # In this layout, convolutions in half precision take about a third less time.
-        return self.run(self.network, pixel_values.contiguous(memory_format=torch.channels_last))
+        pixel_values = pixel_values.to(weight.dtype).contiguous(memory_format=torch.channels_last)
+        with others_linears(pixel_values, weight):
+            return self.run(self.network, pixel_values)
 
     def pool(self, output: Tensor) -> Tensor:
         tokens, grid = _split(output)
@@ -130,7 +134,8 @@ def _describe(config: SEACaptionConfig, hub: HubOptions) -> TowerLibrary:
     assert config.vision_tower
     library = find_library(config.vision_tower)
     if config.tower_architecture is None:
-        config.tower_architecture = library.describe(config.image_size, hub)
+        describe = library.describe_dual_encoder if config.embedding_cells else library.describe
+        config.tower_architecture = describe(config.image_size, hub)
     return library
 
 

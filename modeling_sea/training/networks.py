@@ -1,19 +1,22 @@
 """The student and teacher that a run starts from: new ones, or those of `--model`."""
 
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from accelerate.utils import broadcast_object_list
 
+from modeling_sea.data.prefetch import in_batches
 from modeling_sea.data.vocabulary import clip_tokenizer, learn_tokenizer
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.model.caption_text import write_in_style
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.tower_library import DUAL_ENCODER
 from modeling_sea.training.run_folder import read_pair
 from modeling_sea.training.settings import DROPOUTS, Settings
 from modeling_sea.training.teacher import twin
@@ -21,6 +24,7 @@ from modeling_sea.training.teacher import twin
 logger = logging.getLogger(__name__)
 
 MOST_TOKENS = 512  # that the length limit grows to unasked
+_EMBEDDING_CELLS = 8  # that a new model gets unasked, if it is to learn from sentences
 
 
 class Networks(NamedTuple):
@@ -29,13 +33,21 @@ class Networks(NamedTuple):
     processor: SEAProcessor
 
 
-def starting_networks(settings: Settings, captions: Sequence[str]) -> Networks:
-    student, teacher, processor = _continued(settings) if settings.model else _new(settings, captions)
+def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]], has_text: bool) -> Networks:
+    """`captions` gives all that will be learned, each time that it is called."""
+    student, teacher, processor = (
+        _continued(settings) if settings.model else _new(settings, captions(), has_text)
+    )
     if student.tower is None:
         raise SEAError(f"{settings.model} has no vision tower, so it cannot learn from images.")
+    if has_text and not student.config.embedding_cells:
+        raise SEAError(
+            f"{settings.model} does not read the embedding of a tower with a text half, so it cannot learn "
+            f"from --text. Give --model base, or train a new model with --vision_tower {DUAL_ENCODER}."
+        )
     if processor.caption_style == "verbatim" and not processor.is_lossless:
         logger.warning("CLIP's tokenizer keeps neither case nor spacing, so captions will not be as typed.")
-    limit = _length_limit(settings, processor, captions)
+    limit = _length_limit(settings, processor, captions())
     processor.max_caption_tokens = limit
     if limit != student.config.max_position_embeddings:
         for network in filter(None, (student, teacher)):
@@ -47,12 +59,13 @@ def starting_networks(settings: Settings, captions: Sequence[str]) -> Networks:
     return Networks(student, teacher, processor)
 
 
-def _new(settings: Settings, captions: Sequence[str]) -> Networks:
+def _new(settings: Settings, captions: Iterable[str], has_text: bool) -> Networks:
     sizes = settings.new_model | settings.given(*DROPOUTS, "max_position_embeddings")
     kind, resize_mode, vocab_size = (sizes.pop(name) for name in ("tokenizer", "resize_mode", "vocab_size"))
     style = settings.caption_style or "plain"
     if not sizes["vision_tower"]:
         raise SEAError(f"The recipe {settings.recipe} names no tower. Give --vision_tower.")
+    sizes["embedding_cells"] = sizes["embedding_cells"] or _EMBEDDING_CELLS * has_text
     if kind == "clip":
         tokenizer = clip_tokenizer()
     else:
@@ -80,19 +93,19 @@ def _continued(settings: Settings) -> Networks:
     return Networks(model, None, processor)
 
 
-def _length_limit(settings: Settings, processor: SEAProcessor, captions: Sequence[str]) -> int:
+def _length_limit(settings: Settings, processor: SEAProcessor, captions: Iterable[str]) -> int:
     """The limit that was asked for, or else the model's own, grown to fit the captions."""
     limit = settings.max_position_embeddings or processor.max_caption_tokens
     if settings.stage == "scst":
         return limit
-    chunks = (captions[start : start + 10_000] for start in range(0, len(captions), 10_000))
-    lengths = [len(tokens) + 1 for chunk in chunks for tokens in processor.tokenize(chunk)]
+    chunks = in_batches(captions, 2000)
+    lengths = Counter(len(tokens) + 1 for chunk in chunks for tokens in processor.tokenize(chunk))
     if settings.max_position_embeddings is None and max(lengths) > limit:
         limit = max(limit, min(max(lengths), MOST_TOKENS))
         logger.info(f"The length limit grows to {limit} tokens, to fit the captions.")
-    if cut := sum(length > limit for length in lengths):
+    if cut := sum(count for length, count in lengths.items() if length > limit):
         logger.warning(
-            f"{cut:,} of {len(lengths):,} captions are cut to {limit} tokens. "
+            f"{cut:,} of {lengths.total():,} captions are cut to {limit} tokens. "
             f"To learn them whole, pass --max_position_embeddings {max(lengths)}."
         )
     return limit

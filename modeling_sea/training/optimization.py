@@ -7,21 +7,27 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR
 
+from modeling_sea.training.muon import MuonAdamW
 from modeling_sea.training.settings import Settings
 
 
 def make_optimizer(
     model: nn.Module, settings: Settings, total_steps: int
 ) -> tuple[torch.optim.AdamW, LambdaLR]:
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(
-        [
-            {
-                "params": [weight for weight in weights if weight.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
-        ],
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    in_layers = [name for name, weight in weights.items() if ".layers." in name and weight.ndim == 2]
+    by_muon = [weights.pop(name) for name in in_layers] if settings.optim == "muon" else []
+    groups = [
+        {
+            "params": [each for each in weights.values() if each.ndim > 1],
+            "weight_decay": settings.weight_decay,
+        },
+        {"params": [each for each in weights.values() if each.ndim <= 1], "weight_decay": 0.0},
+    ]
+    if by_muon:
+        groups.append({"params": by_muon, "weight_decay": settings.weight_decay, "muon": True})
+    optimizer = (MuonAdamW if by_muon else torch.optim.AdamW)(
+        groups,
         lr=settings.learning_rate,
         betas=(settings.adam_beta1, settings.adam_beta2),
         eps=settings.adam_epsilon,

@@ -19,18 +19,19 @@ _SECTIONS = ("model", "xe", "scst")
 _TYPES = get_type_hints(Settings) | {
     name: SEACaptionConfig.__annotations__.get(name, str) for name in ARCHITECTURE
 }
+SETTING_NAMES = [name for name in _TYPES if name not in ("stage", "architecture", "recipe_sections")]
 
 
-def resolve_settings(stage: str, flags: Mapping[str, Any]) -> Settings:
+def resolve_settings(stage: str, flags: Mapping[str, Any], has_text: bool = False) -> Settings:
     """`flags` holds only what the user gave. A recipe's `model` section describes a new model."""
     model = flags.get("model")
-    name = flags.get("recipe") or ("finetune" if model and stage == "xe" else "small")
+    name = flags.get("recipe") or _usual_recipe(stage, bool(model), has_text or bool(flags.get("text")))
     recipe = _as_the_run_had_it(name, flags.get("output_dir")) or _read_recipe(name)
     values = {**({} if model else recipe["model"]), **recipe[stage], **flags, "recipe": name}
     if (values.pop("needs_model", False) or stage == "scst") and not model:
         purpose = "SCST" if stage == "scst" else f"The recipe {name}"
         raise SEAError(
-            f"{purpose} continues a trained model. Give --model: a run's folder, a Hub id or `starter`."
+            f"{purpose} continues a trained model. Give --model: a run's folder, a Hub id or `base`."
         )
     values = {key: _typed(key, value, name) for key, value in values.items()}
     if values.get("dropout") == 0:  # which should mean none of any kind
@@ -44,6 +45,12 @@ def resolve_settings(stage: str, flags: Mapping[str, Any]) -> Settings:
         values["model"] = os.path.normpath(model)
     sections = recipe if name in _SHIPPED else None
     return Settings(stage=stage, architecture=architecture, recipe_sections=sections, **values)
+
+
+def _usual_recipe(stage: str, continues: bool, has_text: bool) -> str:
+    if stage == "xe" and continues:
+        return "finetune"
+    return "base" if has_text else "small"
 
 
 def _as_the_run_had_it(name: str, output_dir: str | None) -> dict[str, dict[str, Any]] | None:
@@ -74,7 +81,7 @@ def _read_recipe(name: str) -> dict[str, dict[str, Any]]:
 
 def _typed(key: str, value: Any, recipe: str) -> Any:
     """YAML reads 5e-6 as text, and `no` as false."""
-    if key not in _TYPES or key in ("stage", "architecture", "recipe_sections"):
+    if key not in SETTING_NAMES:
         close = difflib.get_close_matches(str(key), _TYPES, n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
         raise SEAError(f"The recipe {recipe} has the unknown setting {key!r}.{hint}")

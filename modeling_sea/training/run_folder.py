@@ -13,7 +13,12 @@ from modeling_sea.data.atomic_files import (
     scratch_beside,
     write_json,
 )
-from modeling_sea.inference.score_records import SCORES_FILE, ScoreRecord, weights_fingerprint
+from modeling_sea.inference.score_records import (
+    SCORES_FILE,
+    ScoreRecord,
+    holds_scores_of,
+    weights_fingerprint,
+)
 from modeling_sea.inference.trained_splits import RUN_FILE
 from modeling_sea.model.configuration_sea_caption import FORMAT_VERSION
 from modeling_sea.model.errors import SEAError
@@ -69,8 +74,7 @@ class RunFolder:
 
     def holds(self, weights: str) -> bool:
         """Whether these weights were promoted to the end. Scores added since then must not be lost."""
-        scores = self.path / SCORES_FILE
-        return scores.is_file() and weights in scores.read_text(encoding="utf-8")
+        return holds_scores_of(self.path, weights)
 
     def promote(
         self,

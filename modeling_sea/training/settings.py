@@ -15,7 +15,7 @@ ARCHITECTURE = (
     *("vision_tower", "image_size", "grid_pooling", "vocab_size", "tie_word_embeddings", "learn_positions"),
     *("decoder_type", "d_model", "encoder_layers", "decoder_layers", "num_attention_heads", "head_dim"),
     *("context", "ffn_dim", "memory_slots", "sea_placement", "sea_suppression", "sea_gain"),
-    *("tokenizer", "resize_mode"),
+    *("embedding_cells", "tokenizer", "resize_mode"),
 )
 # What a new model has where neither its recipe nor a flag says.
 _NEW_MODEL = {name: getattr(SEACaptionConfig(), name, None) for name in ARCHITECTURE} | {
@@ -30,6 +30,8 @@ _CHOICES = {
     "distill_on": ("logits", "probs"),
     "keep": ("best", "teacher", "student"),
     "search": ("beam", "sample"),
+    "optim": ("adamw", "muon"),
+    "text_bridge": ("fitted", "noise"),
     "mixed_precision": ("auto", "no", "bf16", "fp16"),
     "tokenizer": ("clip", "learned"),
     "resize_mode": RESIZE_MODES,
@@ -54,6 +56,7 @@ _NOT_NEGATIVE = (
     "distillation_weight",
     "seed",
     "dataloader_num_workers",
+    "text_noise",
 )
 _BELOW_ONE = ("teacher_decay", "label_smoothing_factor", "adam_beta1", "adam_beta2", *DROPOUTS)
 
@@ -132,6 +135,12 @@ class Settings:
     torch_compile: bool = _harmless(False)
     ddp_timeout: int = _harmless(7200)
 
+    text: tuple[str, ...] = _harmless(())  # what is in them is compared instead
+    text_share: float | None = None
+    text_bridge: str = "fitted"
+    text_noise: float = 1.0
+    optim: str = "adamw"
+
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             self._require([name], choices.__contains__, f"one of {', '.join(choices)}")
@@ -140,6 +149,7 @@ class Settings:
         self._require(_BELOW_ONE, lambda value: 0 <= value < 1, "at least 0 and below 1")
         self._require(["num_candidates"], lambda value: value >= 2, "2 or more, to have a baseline")
         self._require(["seed"], lambda value: value < 2**32, "below 2^32")
+        self._require(["text_share"], lambda value: 0 < value <= 1, "above 0 and at most 1")
         if self.lr_scheduler_type == "inverse_sqrt" and not self.warmup_steps:
             raise SEAError("--lr_scheduler_type inverse_sqrt needs --warmup_steps above 0.")
         if not self.teacher_decay and (self.distillation_weight or self.keep == "teacher"):

@@ -1,6 +1,7 @@
 """Runs either stage, from checking the settings to the last checkpoint."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,18 @@ from typing import Any
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
+from datasets import Dataset, DatasetDict
 from safetensors.torch import load_file
 from tqdm.contrib.logging import logging_redirect_tqdm
 from transformers import set_seed
 
 from modeling_sea.data.batches import ReferenceBatches
+from modeling_sea.data.sentence_sources import SentenceSource
 from modeling_sea.inference.loading import load_captioner, locate_model
 from modeling_sea.inference.score_records import data_name
 from modeling_sea.metrics.tokenization import choose_tokenizer
 from modeling_sea.model.errors import SEAError
+from modeling_sea.training.centres import centre_on_photos
 from modeling_sea.training.folder_guards import claimed
 from modeling_sea.training.networks import Networks, starting_networks
 from modeling_sea.training.processes import join_processes
@@ -28,16 +32,19 @@ from modeling_sea.training.scst import SCSTTrainer
 from modeling_sea.training.settings import Settings
 from modeling_sea.training.teacher import twin
 from modeling_sea.training.trackers import check_trackers
-from modeling_sea.training.training_data import TrainingData, prepare_inputs, read_training_data
+from modeling_sea.training.training_data import IN_MEMORY, TrainingData, prepare_inputs, read_training_data
 from modeling_sea.training.unlearned_tokens import redraw_unlearned_tokens
+from modeling_sea.training.unseen_photos import HeldOutSentences, MixedBatches, prepare_unseen_photos
 from modeling_sea.training.validation import Validation
 from modeling_sea.training.xe import train_xe
 
 logger = logging.getLogger(__name__)
 
 
-def train(settings: Settings) -> Run:
-    """Start the run that `settings` describe, or continue it."""
+def train(
+    settings: Settings, pairs: Dataset | DatasetDict | None = None, text: Sequence[SentenceSource] = ()
+) -> Run:
+    """Start the run that `settings` describe, or continue it. `pairs` and `text` are data in memory."""
     processes, settings = join_processes(settings)
     folder = RunFolder(Path(settings.output_dir))
     decisive = settings.decisive() | {"processes": processes.num_processes}
@@ -45,10 +52,10 @@ def train(settings: Settings) -> Run:
     check_trackers(settings)
     if settings.model and not folder.checkpoints.latest():
         locate_model(settings.model)
-    data = read_training_data(settings)
+    data = read_training_data(settings, pairs, text)
     choose_tokenizer(settings.tokenization, data.validation.captions)
     is_scst = settings.stage == "scst"
-    reward = load_reward(settings.reward, data.train.captions, settings.tokenization) if is_scst else None
+    reward = load_reward(settings.reward, data.documents(), settings.tokenization) if is_scst else None
 
     with claimed(folder.path) if processes.is_main_process else nullcontext():
         decisive = decisive | {"data": data.digest}
@@ -77,7 +84,7 @@ def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive:
         logger.info(f"Resuming from {checkpoint}.")
         networks = _resumed_networks(checkpoint, settings)
     else:
-        networks = starting_networks(settings, [caption for row in data.train.captions for caption in row])
+        networks = starting_networks(settings, data.captions, bool(data.text))
     for network in filter(None, (networks.student, networks.teacher)):
         network.to(PartialState().device)
 
@@ -88,14 +95,24 @@ def _set_up(settings: Settings, folder: RunFolder, data: TrainingData, decisive:
     decisive = decisive | {"undecodable images": skipped or None}
     folder.check(decisive)
     PartialState().wait_for_everyone()
+    centre_on_photos(networks, data.train.images, views[0])
+    batches, held_out = ReferenceBatches(*data.train, views), views[0]
+    if data.text:
+        unseen = prepare_unseen_photos(data, views[0], networks, settings)
+        batches = MixedBatches(data, views, unseen, settings)
+        held_out = held_out if data.train.images else HeldOutSentences(unseen, data.validation.captions)
+    name = data_name(settings.data) if settings.data else IN_MEMORY if data.train.images else "sentences"
     description = {
         "stage": settings.stage,
-        "data": {"name": data_name(settings.data), "images": len(data.train.images)},
+        "data": {
+            "name": name,
+            "images": len(batches.images),
+            "sentences": sum(map(len, data.text)),
+        },
         "settings": settings.as_dict(),
         "decisive": decisive,
     }
-    batches = ReferenceBatches(*data.train, views)
-    validation = Validation(*data.validation, views[0], networks.processor, settings)
+    validation = Validation(*data.validation, held_out, networks.processor, settings, name)
     return Run(settings, folder, description, networks, batches, validation, checkpoint)
 
 
@@ -121,14 +138,14 @@ def _fit(run: Run, reward: Reward | None) -> None:
     settings = run.settings
     trained = sum(weight.numel() for weight in run.student.parameters() if weight.requires_grad)
     logger.info(
-        f"Training {trained / 1e6:.1f}M parameters on {len(run.batches):,} images, "
+        f"Training {trained / 1e6:.1f}M parameters on {run.batches.describe()}, "
         f"{settings.batch_size} a step, for up to {run.total_steps:,} steps. "
         f"Processes: {run.processes.num_processes} ({run.processes.device.type})."
     )
     if settings.model and run.checkpoint is None:
         run.validate()
         run.update_folder()  # for SCST, the starting model is the one to beat
-        captions = (caption for row in run.batches.captions for caption in row)
+        captions = run.batches.all_captions()
         if reward is None and (
             count := redraw_unlearned_tokens([*run.networks.values()], run.processor, captions)
         ):

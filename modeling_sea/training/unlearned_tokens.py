@@ -23,7 +23,7 @@ def redraw_unlearned_tokens(
 ) -> int:
     """Give those that `captions` use new random rows, alike in each network. Returns how many."""
     used = {
-        token for chunk in in_batches(captions, 10_000) for row in processor.tokenize(chunk) for token in row
+        token for chunk in in_batches(captions, 2000) for row in processor.tokenize(chunk) for token in row
     }
     outputs = [(network.decoder.head or network.decoder.embedding).weight for network in networks]
     unlearned = _with_a_double(outputs[0], sorted(used))

@@ -30,13 +30,14 @@ class Validation:
     inputs: ImageInputs
     processor: SEAProcessor
     settings: Settings
+    name: str | None = None  # of data that the settings do not name
 
     def score(self, model: SEAForImageCaptioning) -> ScoreRecord:
         captions = [caption.text for caption in self.caption(model)]
         scores = score_captions(captions, self.references, tokenization=self.settings.tokenization)
         return ScoreRecord(
             weights=weights_fingerprint(model),
-            data=data_name(self.settings.data),
+            data=self.name or data_name(self.settings.data),
             split="validation",
             images=len(captions),
             metrics=scores.metrics,

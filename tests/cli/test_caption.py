@@ -49,6 +49,29 @@ def records(path="out.jsonl"):
     return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
 
 
+def test_sentence_case_is_a_setting_of_the_output(caption):
+    _, [[_, plain]], _ = caption(PHOTOS[0])
+    _, [[_, written]], _ = caption(PHOTOS[0], "--sentence_case", "--output", "out.jsonl")
+    assert written == f"A{plain[1:]}."
+    status, _, err = caption("photos", "--output", "out.jsonl")
+    assert status == 1 and "sentence_case True" in err
+
+
+def test_base_is_the_default_but_a_file_that_the_starter_began_goes_on_with_it(caption, capsys):
+    _, expected, _ = caption(*PHOTOS[:2], model="starter")
+    caption(PHOTOS[0], "--output", "out.jsonl", model="starter")
+    assert main(["caption", *PHOTOS[:2], "--output", "out.jsonl"]) == 0
+    assert [[line["image"], line["caption"]] for line in records()] == expected
+    assert main(["caption", PHOTOS[0], "--output", "new.jsonl"]) == 0
+    status, _, err = caption(PHOTOS[0], "--output", "new.jsonl", model="base")
+    assert status == 0 and "1 already done" in err
+
+
+def test_a_model_of_ones_own_may_be_called_base(caption, trained_run):
+    shutil.copytree(trained_run, "base")
+    assert caption(PHOTOS[0], model="base") == caption(PHOTOS[0])
+
+
 def test_a_folder_is_captioned_to_any_depth_in_order_and_each_file_once(caption):
     os.symlink("..", "photos/deep/loop")
     status, lines, err = caption("photos", "./photos/a.png", "--output", "out.jsonl")

@@ -15,7 +15,7 @@ from modeling_sea.translation.training import TranslationRun
 from modeling_sea.translation.translator import Translator
 from sea_cli.main import main
 from tests.formats import stored
-from tests.tiny import save_tiny_tower
+from tests.tiny import save_tiny_dual_encoder, save_tiny_tower
 
 SENTENCES = {"ein Hund": "a dog", "ein roter Ball": "a red ball", "der Hund läuft": "the dog runs"}
 
@@ -30,6 +30,9 @@ def write_data():
         Path(f"data/{name}.txt").write_text("".join(f"{line}\n" for line in lines) * 2, encoding="utf-8")
     Path("recipe.yaml").write_text("model:\nxe:\nscst:\n")
     save_tiny_tower(Path("tower"), width=8)
+    save_tiny_dual_encoder(Path("dual_encoder"), width=8)  # kept, since a run needs its text half to resume
+    colours, shapes = ("red", "blue", "green"), ("circle", "square", "triangle")
+    Path("data/sentences.txt").write_text("".join(f"a {c} {shape}\n" for c in colours for shape in shapes))
 
 
 def stop_early(run, begin_step=Run.begin_step):

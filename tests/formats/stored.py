@@ -34,6 +34,13 @@ RUNS = {
     "scst": f"train scst --recipe recipe.yaml --model meshed --search beam --learning_rate 1e-3 {_STEPS} "
     "--max_steps 8 --eval_steps 4",
 }
+FIRST_VERSION = {"embedding": 2, "text": 2}
+_TEXT = (
+    "--vision_tower dual_encoder --embedding_cells 2 --text data/sentences.txt --text_noise 0 --optim muon "
+    "--encoder_layers 0 --decoder_layers 1 --cache_features true"
+)
+MODELS["embedding"] = f"{_NEW} {_TEXT} --max_steps 100 --eval_steps 100"
+RUNS["text"] = f"{_NEW} {_TEXT} --text_share 0.5 --max_steps 8 --eval_steps 4"
 STOPPED_AT = 5  # mid-epoch, and after a validation
 TRANSLATOR = (
     "train --source data/de.txt --target data/en.txt --val_source data/de.txt --val_target data/en.txt "

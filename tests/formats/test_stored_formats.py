@@ -21,8 +21,15 @@ def expected(request, tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_bytes())
 
 
+def skip_if_newer(name):
+    version = json.loads(Path("meshed/config.json").read_bytes())["format_version"]
+    if stored.FIRST_VERSION.get(name, 1) > version:
+        pytest.skip("that version had no such thing")
+
+
 @pytest.mark.parametrize("name", stored.MODELS)
 def test_a_stored_model_loads_whole_and_gives_what_it_gave(expected, name):
+    skip_if_newer(name)
     _, report = AutoModel.from_pretrained(name, output_loading_info=True)
     assert not any(report.values())
     found = stored.outputs(name)
@@ -34,6 +41,7 @@ def test_a_stored_model_loads_whole_and_gives_what_it_gave(expected, name):
 
 @pytest.mark.parametrize("name", stored.RUNS)
 def test_a_stored_run_resumes_and_ends_as_an_unbroken_one_did(expected, name, capsys):
+    skip_if_newer(name)
     assert main([*stored.RUNS[name].split(), "--output_dir", name]) == 0
     assert f"checkpoint-{stored.STOPPED_AT}" in capsys.readouterr().err
     assert [entry["step"] for entry in record(Path(name))["history"] if "eval_cider" in entry][-2:] == [4, 8]

@@ -37,6 +37,13 @@ def test_the_tower_is_fetched_at_the_revision_that_was_trained_with(hub, named):
     assert not any(weight.requires_grad for weight in model.tower.parameters())
 
 
+def test_only_the_first_load_says_what_it_downloads(named, caplog):
+    for notices in (1, 0):
+        caplog.clear()
+        SEAForImageCaptioning.from_pretrained(named[0])
+        assert caplog.text.count("Downloading the vision tower org/tower (0 MB)") == notices
+
+
 def test_other_weights_under_the_same_name_are_refused(named, tmp_path):
     (cached,) = (tmp_path / "first").glob("*/snapshots/*/model.safetensors")
     save_file({name: weight + 1 for name, weight in load_file(cached).items()}, cached.resolve())

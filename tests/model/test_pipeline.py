@@ -9,7 +9,7 @@ from PIL import Image
 from transformers import AutoModel, AutoProcessor, pipeline
 from transformers.pipelines.pt_utils import KeyDataset
 
-from modeling_sea import STARTER, SEAError
+from modeling_sea import BASE, SEAError
 from modeling_sea.data.vocabulary import clip_tokenizer
 
 
@@ -108,11 +108,12 @@ def test_other_models_keep_the_stock_pipeline(tmp_path, photos):
     assert type(stock) is transformers.ImageTextToTextPipeline
     assert stock(photos[0], text="a photo", max_new_tokens=1)[0]["generated_text"].startswith("a photo")
     _, task, _ = transformers.pipelines.check_task("image-text-to-text")
-    assert task["default"]["model"][0] != str(STARTER)
+    assert task["default"]["model"][0] != str(BASE)
 
 
-@pytest.mark.skipif(not (STARTER / "config.json").exists(), reason="there is no starter")
-def test_the_default_model_is_the_starter():
+def test_the_default_model_is_base():
     default = pipeline("image-to-text")
-    (result,) = default(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
-    assert Path(default.model.name_or_path) == STARTER and len(result["generated_text"].split()) > 3
+    (result,) = default(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False), sentence_case=True)
+    assert Path(default.model.name_or_path) == BASE and len(result["generated_text"].split()) > 3
+    assert result["generated_text"].startswith("A ") and result["generated_text"].endswith(".")
+    assert sum(weight.numel() for weight in default.model.tower.parameters()) < 100e6, "only the vision half"

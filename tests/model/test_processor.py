@@ -13,6 +13,7 @@ from transformers import AutoProcessor
 
 from modeling_sea import SEAError, SEAProcessor
 from modeling_sea.data.vocabulary import clip_tokenizer, learn_tokenizer
+from modeling_sea.model.caption_text import as_sentence
 
 CAPTIONS = [
     "A man's dog isn't on the sofa.",
@@ -128,3 +129,21 @@ def test_a_saved_processor_comes_back_the_same(tmp_path):
 def test_inputs_that_make_no_batch_are_refused(inputs, message):
     with pytest.raises(SEAError, match=message):
         SEAProcessor(LEARNED)(**inputs)
+
+
+@pytest.mark.parametrize(
+    ("caption", "sentence"),
+    [
+        ("a dog in Paris", "A dog in Paris."),
+        ("élan vital,", "Élan vital."),
+        ("2 dogs", "2 dogs."),
+        ("iPhone on a desk", "iPhone on a desk."),
+        ('A sign says "Stop!"', 'A sign says "Stop!"'),
+        ("一只狗", "一只狗"),
+        ("一只狗在 TV 前。", "一只狗在 TV 前。"),
+        ('"stop" sign', '"Stop" sign.'),
+        ("", ""),
+    ],
+)
+def test_a_caption_as_a_sentence(caption, sentence):
+    assert as_sentence(caption) == sentence == as_sentence(sentence)

@@ -144,7 +144,7 @@ def test_dinov2_gives_its_pretrained_features_and_is_stored_under_its_original_n
     named = reloaded(model, tmp_path / "named", store_tower=False)
     held = reloaded(named, tmp_path / "held", store_tower=True)
     for each in (model, named, held, reloaded(held, tmp_path / "again")):
-        assert_close(each.tower(pixels(56)), expected)
+        assert_close(each.tower(pixels(56)), expected, atol=2e-4, rtol=0)  # oneDNN and MKL round differently
     # Releases of Transformers differ in their own names, and all read these.
     for folder in ("held", "again"):
         with safe_open(tmp_path / folder / "model.safetensors", "pt") as stored:
