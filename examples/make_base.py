@@ -33,7 +33,7 @@ NOTES = """\
 
 ## Data
 
-- **COCO** (Lin et al., 2014): 4,248 photos with 7,269 captions, and 175,310 captions of other photos. The
+- **COCO** (Lin et al., 2014): 4,248 photos with 7,269 captions, and 168,041 captions of other photos. The
   captions are the COCO Consortium's, under CC BY 4.0. The split is this project's own, so the scores do not
   compare with those on Karpathy's split.
 - **Flickr8k** (Hodosh, Young and Hockenmaier, JAIR 2013): the captions of its 6,000 training photos, and half
@@ -109,7 +109,7 @@ def run(command: list[str]) -> None:
 def ship(name: str, coco: Path, flickr: Path, work: Path) -> None:
     """Rounds a style's last run, scores it as stored, and writes its card."""
     last, out = work / LAST_RUNS[name], work / name
-    round_weights(last, out)
+    round_weights(last, out, demote_repetition=True)
     for data in (coco, flickr):
         with tempfile.TemporaryDirectory() as scratch:
             run(["evaluate", "--model", str(out), "--data", str(data), "--output_dir", scratch])

@@ -5,7 +5,7 @@ Importing the package registers them with the Auto classes and with `pipeline("i
 
 from typing import TYPE_CHECKING, Any
 
-from modeling_sea.inference.loading import BASE, STARTER
+from modeling_sea.inference.loading import BASE, BASE_FLICKR8K, STARTER
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BASE",
+    "BASE_FLICKR8K",
     "STARTER",
     "SEACaptionConfig",
     "SEAError",

@@ -22,7 +22,7 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
         "--model",
         action="append",
         metavar="M",
-        help=f"a folder, a Hub id, base (the default) or starter{several}",
+        help=f"a folder, a Hub id, base (the default), base-flickr8k or starter{several}",
     )
     parser.set_defaults(takes_ensemble=batches)
     add("--device", metavar="NAME", help="such as cpu or cuda:1 (default: a GPU if there is one)")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from datasets import Dataset
 
-from modeling_sea.inference.loading import BASE, STARTER
+from modeling_sea.inference.loading import BASE, BASE_FLICKR8K, STARTER
 from modeling_sea.inference.score_records import ScoreRecord, add_record, read_records
 from modeling_sea.inference.streaming import Result
 from modeling_sea.model.errors import SEAError
@@ -50,7 +50,7 @@ class ScoreKeeper:
             folder.name == "snapshots" and folder.parent.name.startswith("models--")
             for folder in self._folder.parents
         )
-        is_shipped = self._folder in (BASE.resolve(), STARTER.resolve())
+        is_shipped = self._folder in (BASE.resolve(), BASE_FLICKR8K.resolve(), STARTER.resolve())
         self._is_own = self._folder.is_dir() and not is_shipped and not in_hub_cache
         self._stamp = self._weights_stamp()
         if self._is_own:

@@ -14,19 +14,19 @@ from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 
-SHIPPED = {name: Path(__file__).parent.parent / name for name in ("base", "starter")}
-BASE, STARTER = SHIPPED["base"], SHIPPED["starter"]
+SHIPPED = {name: Path(__file__).parent.parent / name for name in ("base", "base-flickr8k", "starter")}
+BASE, BASE_FLICKR8K, STARTER = SHIPPED.values()
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def shipped_folder(name: str | os.PathLike[str]) -> Path | None:
     # Programs named a model of their own `base` before the package had one.
-    is_own = name == "base" and Path("base", "config.json").is_file()
+    is_own = name != "starter" and Path(name, "config.json").is_file()
     return SHIPPED.get(name) if isinstance(name, str) and not is_own else None
 
 
 def locate_model(name: str | os.PathLike[str]) -> str:
-    """The folder or Hub id of a SEA captioner. `base` and `starter` ship in the package."""
+    """The folder or Hub id of a SEA captioner. Those of `SHIPPED` are in the package."""
     if shipped := shipped_folder(name):
         return str(shipped)
     location, path = os.fspath(name), Path(name)

@@ -10,6 +10,7 @@ from .caption_search import real_tokens
 from .caption_text import as_sentence
 from .errors import SEAError
 from .processing_sea_caption import SEAProcessor
+from .repetition import repeats_itself
 
 
 class Caption(NamedTuple):
@@ -41,11 +42,16 @@ def caption_batch(
     if prefix:
         prompt = [model.config.bos_token_id, *processor.tokenize([prefix])[0]]
         generate_options["decoder_input_ids"] = torch.tensor([prompt] * count, device=model.device)
+    wanted = generate_options.get("num_return_sequences") or model.generation_config.num_return_sequences or 1
+    if demotes := (beams := _beams_to_rank(model, generate_options)) > 1:
+        generate_options["num_return_sequences"] = max(beams, wanted)
     sequences = model.generate(image_features=features, **generate_options)
     if not isinstance(sequences, Tensor):
         raise SEAError("return_dict_in_generate cannot be used here. Call `model.generate` for its outputs.")
 
     sequences = sequences.unflatten(0, (count, -1))
+    if demotes:
+        sequences = _repetition_last(sequences, processor)[:, :wanted]
     captions = read_captions(sequences[..., 1:], processor)
     if sentence_case:
         captions = [[each._replace(text=as_sentence(each.text)) for each in row] for row in captions]
@@ -56,6 +62,19 @@ def caption_batch(
         [caption._replace(score=score) for caption, score in zip(*each, strict=True)]
         for each in zip(captions, scores, strict=True)
     ]
+
+
+def _beams_to_rank(model: Any, options: Mapping[str, Any]) -> int:
+    is_beam_search = not any(options.get(name) for name in ("do_sample", "streamer", "generation_config"))
+    if not (model.config.demote_repetition and is_beam_search):
+        return 1
+    return options.get("num_beams") or model.generation_config.num_beams or 1
+
+
+def _repetition_last(sequences: Tensor, processor: SEAProcessor) -> Tensor:
+    found = read_captions(sequences[..., 1:], processor)
+    repeats = sequences.new_tensor([[repeats_itself(caption.text) for caption in row] for row in found])
+    return sequences.take_along_dim(repeats.argsort(stable=True)[..., None], dim=1)
 
 
 def read_captions(tokens: Tensor, processor: SEAProcessor) -> list[list[Caption]]:

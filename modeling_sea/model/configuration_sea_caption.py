@@ -61,6 +61,7 @@ class SEACaptionConfig(PreTrainedConfig):
         memory_slots: Learned keys and values appended in each encoder layer.
         max_position_embeddings: The most tokens in a caption, the end token included.
         learn_positions: Whether the position table is trained, or stays as it was drawn.
+        demote_repetition: The pipeline and the commands put last the beams that repeat an English phrase.
         feature_dropout: In training, the share of the grid's numbers that are dropped.
         word_dropout: In training, the share of the decoder's input tokens that are replaced by padding.
         decoder_type: `"meshed"` attends to every encoder layer, `"plain"` to the last. `"recurrent"`
@@ -80,6 +81,7 @@ class SEACaptionConfig(PreTrainedConfig):
     image_size: int | None = None
     grid_pooling: int = 1
     embedding_cells: int = 0
+    demote_repetition: bool = False
     feature_size: int = 3072
     tower_architecture: dict[str, Any] | None = None
     tower_source: dict[str, str] | None = None

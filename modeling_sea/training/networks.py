@@ -83,6 +83,7 @@ def _continued(settings: Settings) -> Networks:
     """SCST continues both networks of a run. Otherwise the one model starts both."""
     assert settings.model
     model, processor = load_captioner(settings.model, **settings.given(*DROPOUTS))
+    model.config.demote_repetition = False  # the new captions may be of a kind that repeats
     processor.caption_style = settings.caption_style or processor.caption_style
     if (
         settings.stage == "scst"
