@@ -12,7 +12,7 @@ import torch
 
 from benchmarks import photos, scoring, searching, stepping
 from benchmarks.timing import HEADER, Row, time_in_turn
-from modeling_sea.data.prefetch import usable_cores
+from modeling_sea.files.prefetch import usable_cores
 
 
 def search_rows(folder: Path) -> Iterator[Row]:

@@ -17,7 +17,9 @@ import torch
 
 from benchmarks import stepping
 from benchmarks.photos import write_photos
+from modeling_sea.data.annotations import Pairs
 from modeling_sea.data.features import FeatureCache, Pixels
+from modeling_sea.evaluation.result import Subject
 from modeling_sea.inference.streaming import caption_images
 from modeling_sea.training.validation import Validation
 
@@ -67,9 +69,8 @@ def _epoch(
         stage, captioner, paths * math.ceil(20_000 / len(paths)), inputs, folder, data="", **flags
     )
     step = seconds_each(STEPS[stage](run), budget)
-    Validation(
-        paths[:100], run.batches.captions[: len(paths[:100])], inputs, run.processor, run.settings
-    ).score(run.student)
+    pairs = Pairs(paths[:100], paths[:100], run.batches.captions[: len(paths[:100])])
+    Validation(Subject("", "", pairs), inputs, run.processor, run.settings).score(run.student)
     steps = math.ceil(COCO_TRAINING_IMAGES / run.settings.batch_size)
     return _spread([seconds * steps / 60 for seconds in step], "min an epoch")
 

@@ -13,7 +13,7 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image, ImageChops
 
 from benchmarks.timing import Sides
-from modeling_sea.data.prefetch import in_batches, usable_cores
+from modeling_sea.files.prefetch import in_batches, usable_cores
 from modeling_sea.inference import loading
 from sea_cli.main import main
 

@@ -14,13 +14,13 @@ from modeling_sea.data.batches import ReferenceBatches
 from modeling_sea.data.features import ImageInputs
 from modeling_sea.data.vocabulary import clip_tokenizer
 from modeling_sea.training.networks import Networks
-from modeling_sea.training.processes import join_processes
-from modeling_sea.training.progress_bar import StepBar
-from modeling_sea.training.recipe_files import resolve_settings
 from modeling_sea.training.rewards import CiderReward
-from modeling_sea.training.run import Run
-from modeling_sea.training.run_folder import RunFolder
-from modeling_sea.training.scst import SCSTTrainer
+from modeling_sea.training.run.folder import RunFolder
+from modeling_sea.training.run.logs import StepBar
+from modeling_sea.training.run.loop import Run
+from modeling_sea.training.run.processes import join_processes
+from modeling_sea.training.scst.trainer import SCSTTrainer
+from modeling_sea.training.settings import resolve_settings
 from modeling_sea.training.teacher import twin
 from modeling_sea.training.xe import XETrainer
 

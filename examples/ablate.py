@@ -14,16 +14,17 @@ from pathlib import Path
 
 import yaml
 
-from modeling_sea.ablation.grid import SET_FOR_EACH_RUN, read_grid
-from modeling_sea.ablation.plot import plot_results
-from modeling_sea.ablation.running import Experiment
-from modeling_sea.ablation.tables import render_tables
-from modeling_sea.data.atomic_files import staged
 from modeling_sea.data.splits import split_name
-from sea_cli.data_flags import add_data_flags, data_options
+from modeling_sea.files.atomic import staged
+from modeling_sea.inference.explain.drawing import save_picture
+from modeling_sea.research.ablation.grid import SET_FOR_EACH_RUN, read_grid
+from modeling_sea.research.ablation.plot import plot_results
+from modeling_sea.research.ablation.running import Experiment
+from modeling_sea.research.ablation.tables import render_tables
 from sea_cli.main import Parser, run_command
-from sea_cli.progress import print_note
-from sea_cli.shards import shard
+from sea_cli.model_flags import shard
+from sea_cli.settings_flags import add_data_flags, given
+from sea_cli.terminal import print_note
 
 
 def ablate(args: argparse.Namespace) -> int:
@@ -33,12 +34,11 @@ def ablate(args: argparse.Namespace) -> int:
     if args.seeds:
         grid.seeds = list(dict.fromkeys(args.seeds))
     experiment = Experiment(
-        grid, args.data, data_options(args), root, split, dict(args.set), args.meteor, args.spice
+        grid, args.data, given(args), root, split, dict(args.set), args.meteor, args.spice
     )
     experiment.check()
-    if not args.tables_only and (signal := experiment.run(grid.shard(*args.shard))):
-        print_note("Stopped and saved. Repeat the command to go on.")
-        return 128 + signal
+    if not args.tables_only:
+        experiment.run(grid.shard(*args.shard))
 
     if os.environ.get("RANK", "0") == "0":
         results = experiment.results()
@@ -47,8 +47,7 @@ def ablate(args: argparse.Namespace) -> int:
         name = f"{args.grid.stem}-{split}"
         with staged(root / f"{name}.md") as partial:
             partial.write_text(tables, encoding="utf-8")
-        with staged(root / f"{name}.png") as partial:
-            plot_results(grid, results, split).save(partial, "png")
+        save_picture(plot_results(grid, results, split), root / f"{name}.png")
         print_note(f"Plot: {root / name}.png")
     return 0
 

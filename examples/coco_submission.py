@@ -13,11 +13,11 @@ import zipfile
 from pathlib import Path
 
 from modeling_sea import SEAError, SEAForImageCaptioning, SEAProcessor
-from modeling_sea.data.atomic_files import staged
+from modeling_sea.files.atomic import staged
+from modeling_sea.files.prefetch import with_progress
 from modeling_sea.inference.streaming import Decoding, caption_images
 from sea_cli.main import run_command
 from sea_cli.model_flags import add_model_flags, load_model
-from sea_cli.progress import with_progress
 from sea_cli.terminal import printable
 
 IMAGE_COUNTS = {"val2014": 40_504, "test2014": 40_775}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from modeling_sea.data.annotations import read_annotations
 from modeling_sea.hub.card import describe_folder
-from modeling_sea.hub.shipping import round_weights
+from modeling_sea.hub.publishing import round_weights
 from sea_cli.main import main
 
 FEWEST_SENTENCES = 3  # in a group. With fewer, a sentence is much of its own input

@@ -7,9 +7,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from modeling_sea.files.atomic import check_unused
 from modeling_sea.hub.card import describe_folder
-from modeling_sea.hub.new_folder import check_unused
-from modeling_sea.hub.shipping import round_weights
+from modeling_sea.hub.publishing import round_weights
 from sea_cli.main import main
 
 SNIPPET = """import modeling_sea

@@ -16,18 +16,18 @@ import sys
 from pathlib import Path
 
 from modeling_sea import SEAError
-from modeling_sea.data.atomic_files import staged
-from modeling_sea.data.text_files import decode_text
-from modeling_sea.inference.destinations import prepare
+from modeling_sea.files.places import prepare
+from modeling_sea.files.text import decode_text
 from modeling_sea.inference.devices import choose_device
-from modeling_sea.translation.alignment import align, draw_alignment
-from modeling_sea.translation.bleu_by_length import bleu_by_length
-from modeling_sea.translation.corpus import read_lines, read_pairs, split_lines
-from modeling_sea.translation.training import TranslationSettings, train_translator
-from modeling_sea.translation.translator import Translator
+from modeling_sea.inference.explain.drawing import save_picture
+from modeling_sea.research.translation.alignment import align, draw_alignment
+from modeling_sea.research.translation.bleu_by_length import bleu_by_length
+from modeling_sea.research.translation.corpus import read_lines, read_pairs, split_lines
+from modeling_sea.research.translation.training import TranslationSettings, train_translator
+from modeling_sea.research.translation.translator import Translator
 from sea_cli.main import Parser, run_command
 from sea_cli.model_flags import positive
-from sea_cli.progress import print_note, print_result
+from sea_cli.terminal import print_note, print_result
 
 SETTINGS = {
     "context": "attention, or static: the encoder's last states",
@@ -83,11 +83,10 @@ def draw(args: argparse.Namespace) -> None:
     """translate a sentence, and draw which words each word attended to"""
     if args.output.suffix.lower() != ".png":
         raise SEAError(f"--output {args.output} must end in .png.")
-    prepare(args.output, "--output", args.overwrite)
+    prepare(args.output, "output", args.overwrite)
     sentence = decode_text(os.fsencode(args.sentence), "The sentence", args.encoding)
     alignment = align(load(args), " ".join(sentence.split()), args.num_beams)
-    with staged(args.output) as partial:
-        draw_alignment(alignment).save(partial, "png")
+    save_picture(draw_alignment(alignment), args.output)
     print_result(" ".join(alignment.translation))
     print_note(f"Picture: {args.output}")
 

@@ -3,6 +3,7 @@
 Importing the package registers them with the Auto classes and with `pipeline("image-to-text")`.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from modeling_sea.inference.loading import BASE, BASE_FLICKR8K, STARTER
@@ -14,6 +15,8 @@ from modeling_sea.model.self_enhancement import register_gain, self_enhanced_att
 from modeling_sea.registration import register
 
 if TYPE_CHECKING:
+    from modeling_sea.data.annotations import load_captions
+    from modeling_sea.evaluation.interface import evaluate
     from modeling_sea.training.interface import train_scst, train_xe
 
 __all__ = [
@@ -24,19 +27,30 @@ __all__ = [
     "SEAError",
     "SEAForImageCaptioning",
     "SEAProcessor",
+    "evaluate",
+    "load_captions",
     "register_gain",
     "self_enhanced_attention",
     "train_scst",
     "train_xe",
 ]
 
+# Their libraries take seconds to import, which captioning should not wait for.
+_ON_FIRST_USE = {
+    "load_captions": "data.annotations",
+    "evaluate": "evaluation.interface",
+    "train_xe": "training.interface",
+    "train_scst": "training.interface",
+}
+
 register(default_model=BASE)
 
 
 def __getattr__(name: str) -> Any:
-    """Training's libraries take seconds to import, which captioning should not wait for."""
-    if name not in ("train_xe", "train_scst"):
+    if name not in _ON_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from modeling_sea.training import interface
+    return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
 
-    return getattr(interface, name)
+
+def __dir__() -> list[str]:
+    return [*globals(), *_ON_FIRST_USE]

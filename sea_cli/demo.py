@@ -4,7 +4,7 @@ import argparse
 import threading
 
 from sea_cli.model_flags import add_model_flags, load_model, positive
-from sea_cli.progress import print_note, print_result
+from sea_cli.terminal import print_note, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from sea_cli.model_flags import add_model_flags, load_model
-from sea_cli.progress import print_note, print_result
+from sea_cli.terminal import print_note, print_result
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
@@ -21,24 +21,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from modeling_sea.data.atomic_files import staged
-    from modeling_sea.inference.attention_picture import draw_explanation
-    from modeling_sea.inference.destinations import free_name, prepare
-    from modeling_sea.inference.explanation import explain
-    from modeling_sea.inference.image_files import sample_photo
+    from modeling_sea.files.places import free_name, prepare
+    from modeling_sea.inference.bulk.worklist import sample_photo
+    from modeling_sea.inference.explain.attention_picture import draw_explanation
+    from modeling_sea.inference.explain.drawing import save_picture
+    from modeling_sea.inference.explain.explanation import explain
     from modeling_sea.inference.streaming import Decoding
     from modeling_sea.model.images import open_image
 
     image = sample_photo() if args.image is None else args.image
     picture = open_image(image, allow_url=True)
     output = args.output or free_name(Path(), [Path(image).stem, "attention"], ".png")
-    prepare(output, "--output", args.overwrite)
+    prepare(output, "output", args.overwrite)
     decoding = Decoding(args.num_beams, args.max_new_tokens, args.prefix, float32=args.float32)
     explanation = explain(*load_model(args), picture, decoding, args.caption)
 
-    drawing = draw_explanation(explanation)
-    with staged(output) as partial:
-        drawing.save(partial, output.suffix[1:].lower().replace("jpg", "jpeg"), quality=90)
+    save_picture(draw_explanation(explanation), output)
     print_result(image, explanation.captions[0].text)
     for word in explanation.words:
         print_result(word.text, f"{word.gain:.3f}")

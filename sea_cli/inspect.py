@@ -5,8 +5,9 @@ import json
 import logging
 from typing import TYPE_CHECKING
 
-from sea_cli.data_flags import add_data_flags, data_options
-from sea_cli.terminal import printable
+from sea_cli.settings_flags import add_data_flags, given
+from sea_cli.terminal import as_flags, printable
+from sea_settings.data import DataOptions
 
 if TYPE_CHECKING:
     from modeling_sea.data.annotations import Annotations
@@ -30,13 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from modeling_sea.data.annotations import read_annotations
+    from modeling_sea.data.settings_check import checked
 
-    annotations = read_annotations(args.data, data_options(args))
+    annotations = read_annotations(args.data, checked(DataOptions, given(args)))
     if args.rows:
         _print_rows(annotations)
         return
     example = annotations.dataset[0]
     problems = annotations.image_problems(decode=not args.quick) + annotations.problems
+    problems = [*map(as_flags, problems)]
     if args.json:
         print(json.dumps({"splits": annotations.counts(), "problems": problems}))
         return

@@ -2,14 +2,17 @@
 
 import argparse
 import difflib
+import errno
 import importlib
+import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
-from sea_cli.terminal import printable
+from sea_cli.terminal import for_terminal, printable
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`.
 COMMANDS = {
@@ -30,6 +33,10 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **{**kwargs, "allow_abbrev": False})  # type: ignore[arg-type]
+        if isinstance(
+            sys.stdout, io.TextIOWrapper
+        ):  # its encoding may lack a letter of the help or a caption
+            sys.stdout.reconfigure(errors="backslashreplace")
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}\nSee `{self.prog} --help`.\n")
@@ -56,17 +63,9 @@ def build_parser(chosen: str | None) -> Parser:
     return parser
 
 
-def _log_to_standard_error() -> None:
-    logger = logging.getLogger("modeling_sea")
-    logger.handlers = [logging.StreamHandler()]
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-
-
-def _hide_library_progress() -> None:
-    """Transformers draws a bar for every load and save, however brief. Downloads keep theirs."""
-    from transformers.utils import logging as transformers_logging
-
-    transformers_logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+class _TerminalFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return for_terminal(record.getMessage())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -77,22 +76,46 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(name: str, work: Callable[[], int | None]) -> int:
     """Returns the exit status."""
-    _log_to_standard_error()
     # Without huge pages, faulting in new tensors takes over a tenth of a CPU's time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
+        from modeling_sea.inference.loading import without_loading_bars
         from modeling_sea.model.errors import SEAError
     except KeyboardInterrupt:
         return 130
-    _hide_library_progress()
     try:
-        return work() or 0
+        with _logging_to_standard_error(), without_loading_bars():
+            return work() or 0
     except BrokenPipeError:  # as in `sea caption photos | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (SEAError, OSError) as error:
-        lines = [printable(line) for line in str(error).splitlines()]
-        print(f"{name}: " + "\n".join(lines), file=sys.stderr)
+        print(f"{name}: {for_terminal(_in_words(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+    except SystemExit as ended:  # a run that SIGTERM stopped
+        if not isinstance(ended.code, int):
+            raise
+        return ended.code
+
+
+@contextmanager
+def _logging_to_standard_error() -> Iterator[None]:
+    logger, handler = logging.getLogger("modeling_sea"), logging.StreamHandler()
+    handler.setFormatter(_TerminalFormatter())
+    before, logger.handlers = (logger.handlers, logger.level), [handler]
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.handlers = before[0]
+        logger.setLevel(before[1])
+
+
+def _in_words(error: Exception) -> str:
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    remedies = {errno.EACCES: " Check its permissions.", errno.ENOSPC: " Free some space, and run it again."}
+    where = "" if error.filename is None else f"{error.filename}: "
+    return f"{where}{error.strerror}.{remedies.get(error.errno or 0, '')}"

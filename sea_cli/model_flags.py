@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import TYPE_CHECKING
+
+
+def shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]+)/([1-9][0-9]*)", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a part such as 1/4, 2/4, 3/4 or 4/4")
+    return int(found[1]), int(found[2])
+
 
 if TYPE_CHECKING:
     from modeling_sea import SEAForImageCaptioning, SEAProcessor
@@ -33,24 +42,10 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
         add("--batch_size", type=positive, metavar="N", help="images at once (default: 16, or 64 on a GPU)")
 
 
-def model_names(args: argparse.Namespace) -> list[str]:
-    from modeling_sea.inference.loading import BASE
-
-    return args.model or [str(BASE)]
-
-
 def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProcessor]:
-    from modeling_sea.ensemble.ensemble import make_ensemble
-    from modeling_sea.inference.devices import choose_device
-    from modeling_sea.inference.loading import load_captioner
+    from modeling_sea.inference.loading import load_models
     from modeling_sea.model.errors import SEAError
 
-    device, names = choose_device(args.device), model_names(args)
-    if len(names) > 1 and not args.takes_ensemble:
+    if len(args.model or ()) > 1 and not args.takes_ensemble:
         raise SEAError("Give --model once. Only `sea caption` and `sea evaluate` take an ensemble.")
-    captioners = [load_captioner(name) for name in names]
-    for name, (model, _) in zip(names, captioners, strict=True):
-        if model.tower is None:
-            raise SEAError(f"{name} has no vision tower: it takes image features, from Python, not images.")
-    model, processor = make_ensemble(captioners, names) if len(names) > 1 else captioners[0]
-    return model.to(device), processor
+    return load_models(args.model or (), args.device)

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from sea_cli.hub_flags import LICENSE_HELP, REVISION_HELP
 from sea_cli.terminal import printable
+from sea_settings.training import Publishing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +12,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model", metavar="MODEL", help="a run's or a model's folder, a Hub id, base or starter"
     )
     parser.add_argument("repo", metavar="REPO", help="OWNER/NAME; it is created if need be")
-    parser.add_argument("--license", metavar="ID", help=LICENSE_HELP)
+    parser.add_argument("--license", metavar="ID", help=Publishing.model_fields["hub_license"].description)
     parser.add_argument("--private", action="store_true", help="publish only to a private repository")
-    parser.add_argument("--revision", metavar="BRANCH", help=REVISION_HELP)
+    parser.add_argument(
+        "--revision", metavar="BRANCH", help=Publishing.model_fields["hub_revision"].description
+    )
     parser.add_argument(
         "--dry_run", metavar="DIR", type=Path, help="write the files here, and upload nothing"
     )

@@ -2,8 +2,9 @@
 
 import argparse
 
-from sea_cli.data_flags import add_data_flags, data_options
 from sea_cli.score_table import add_score_flags, print_scores
+from sea_cli.settings_flags import add_data_flags, given
+from sea_settings.data import DataOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,26 +39,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from modeling_sea.data.annotations import read_annotations
-    from modeling_sea.inference.matching import check_same_images, match_predictions
-    from modeling_sea.inference.predictions import read_predictions
+    from modeling_sea.data.settings_check import checked
+    from modeling_sea.evaluation.matching import score_files
     from modeling_sea.metrics.bootstrap import paired_bootstrap
-    from modeling_sea.metrics.scoring import score_captions
 
-    files = [read_predictions(path) for path in (args.predictions, args.baseline) if path is not None]
-    annotations = read_annotations(args.references, data_options(args))
-    systems = [match_predictions(file, annotations, args.split, subset=args.subset) for file in files]
-    check_same_images(systems[0], systems[-1])
-    scores, *baseline = (
-        score_captions(
-            system.captions,
-            system.references,
-            tokenization=args.tokenization,
-            meteor=args.meteor,
-            spice=args.spice,
-        )
-        for system in systems
+    annotations = read_annotations(args.references, checked(DataOptions, given(args)))
+    options = given(args, ["subset", "baseline", "tokenization", "meteor", "spice"])
+    scores, split = score_files(args.predictions, annotations, args.split, **options)
+    comparisons = (
+        paired_bootstrap(scores[0], scores[1], resamples=args.resamples, seed=args.seed)
+        if scores[1:]
+        else None
     )
-    comparisons = None
-    if baseline:
-        comparisons = paired_bootstrap(scores, baseline[0], resamples=args.resamples, seed=args.seed)
-    print_scores(scores, as_json=args.json, split=systems[0].split, comparisons=comparisons)
+    print_scores(scores[0], as_json=args.json, split=split, comparisons=comparisons)

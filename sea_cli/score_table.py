@@ -5,18 +5,14 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-import logging
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from sea_cli.terminal import printable
+from sea_cli.terminal import print_note, printable
 
 if TYPE_CHECKING:
     from modeling_sea.metrics.bootstrap import Comparison
     from modeling_sea.metrics.scoring import Scores
-
-logger = logging.getLogger(__name__)
-
-_LABELS = {"cider": "CIDEr-D"}
 
 
 def add_score_flags(parser: argparse.ArgumentParser) -> None:
@@ -40,11 +36,14 @@ def print_scores(
     as_json: bool,
     split: str | None = None,
     comparisons: dict[str, Comparison] | None = None,
+    more: Mapping[str, object] | None = None,
 ) -> None:
+    from modeling_sea.metrics.scoring import metric_title
+
     images = len(scores.cider_per_image)
     if as_json:
         about = {"images": images, "split": split, "tokenization": scores.tokenization, "notes": scores.notes}
-        result: dict[str, object] = {**scores.metrics, **about}
+        result: dict[str, object] = {**scores.metrics, **(more or {}), **about}
         if comparisons:
             result["comparison"] = {name: dataclasses.asdict(row) for name, row in comparisons.items()}
         print(json.dumps(result, indent=2))
@@ -56,10 +55,9 @@ def print_scores(
         if comparisons:
             print(f"{'':8}{'score':>8}{'baseline':>10}{'difference':>12}{'95% interval':>20}{'p':>9}")
         for name, value in scores.metrics.items():
-            label = _LABELS.get(name, name.upper().replace("_", "-"))
-            print(f"{label:8}{value:8.2f}{_comparison_cells((comparisons or {}).get(name))}")
+            print(f"{metric_title(name):8}{value:8.2f}{_comparison_cells((comparisons or {}).get(name))}")
     for note in scores.notes:
-        logger.warning(printable(note))
+        print_note(note)
 
 
 def _comparison_cells(row: Comparison | None) -> str:

@@ -3,8 +3,9 @@
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "vision_tower": "facebook/dinov2-small",
     "image_size": 70,
     "grid_pooling": 1,
@@ -27,36 +28,25 @@ That was a demonstration, on generated pictures; its files are gone. For real da
 `accelerate launch examples/train_xe.py` and `examples/train_scst.py` take the same flags."""
 
 
-def demonstrate() -> int:
+def demonstrate() -> None:
     from accelerate import PartialState
     from accelerate.utils import broadcast_object_list
 
-    from modeling_sea.data.features import Pixels
+    from modeling_sea import evaluate, train_xe
     from modeling_sea.data.shapes import write_shapes
-    from modeling_sea.inference.loading import load_captioner
-    from modeling_sea.model.captioning import caption_batch
-    from modeling_sea.training.processes import join_processes
-    from modeling_sea.training.recipe_files import resolve_settings
-    from modeling_sea.training.train import train
+    from modeling_sea.inference.devices import working_accelerator
 
-    join_processes(resolve_settings("xe", _SETTINGS))
-    is_main = PartialState().is_main_process
+    is_main = PartialState(cpu=not working_accelerator()).is_main_process
     with tempfile.TemporaryDirectory(prefix="sea-demonstration-") as own:
         if is_main:
             print("DEMONSTRATION: no flags were given, so this trains on generated shapes.", file=sys.stderr)
-            write_shapes(Path(own), {"train": 600, "val": 60})
+            write_shapes(Path(own), {"train": 600, "val": 60, "test": 5})
         (folder,) = broadcast_object_list([Path(own)])
-        places = {"data": "shapes.json", "output_dir": "run", "feature_cache_dir": "features"}
-        run = train(
-            resolve_settings("xe", _SETTINGS | {name: str(folder / path) for name, path in places.items()})
-        )
-        if not run.finished:
-            return 128 + run.stop_signal
+        data = folder / "shapes.json"
+        result = train_xe(data, folder / "run", feature_cache_dir=folder / "features", **_SETTINGS)
         if is_main:
-            model, processor = load_captioner(run.folder.path)
-            found = caption_batch(model, processor, Pixels(processor).load(run.validation.images[:5]))
+            predictions = evaluate(result.folder, data).predictions
             print("Pictures that the model has not trained on:")
-            for (caption,), references in zip(found, run.validation.references, strict=False):
-                print(f"  drawn: {references[0]:<48} caption: {caption.text}")
+            for each in predictions:
+                print(f"  drawn: {each['references'][0]:<48} caption: {each['caption']}")
             print(_NEXT)
-    return 0

@@ -8,11 +8,11 @@ import torch
 from accelerate.state import AcceleratorState
 
 from benchmarks import stepping
-from modeling_sea.ensemble.ensemble import make_ensemble
+from modeling_sea.inference.ensemble.ensemble import make_ensemble
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.inference.streaming import Decoding, caption_images
-from modeling_sea.translation.training import TranslationSettings, train_translator
-from modeling_sea.translation.translator import Translator
+from modeling_sea.research.translation.training import TranslationSettings, train_translator
+from modeling_sea.research.translation.translator import Translator
 from tests.tiny import RECURRENT, features, tiny_model
 from tests.training.runs import first_moment, record, relative_gap, train
 

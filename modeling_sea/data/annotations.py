@@ -6,20 +6,22 @@ import gc
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from datasets import Dataset, DatasetDict
+from datasets import Dataset, DatasetDict, Image
 
 from modeling_sea.data.faults import MAX_CAPTION_CHARACTERS, Fault, listed_faults, unreadable_images
-from modeling_sea.data.options import DataOptions
+from modeling_sea.data.readers.arrow_tables import LOADED_COLUMNS
+from modeling_sea.data.readers.sources import Source, read_source
 from modeling_sea.data.rows import UNASSIGNED, Row, assign_splits, merge_entries
-from modeling_sea.data.sources import read_source
+from modeling_sea.data.settings_check import checked
 from modeling_sea.data.splits import STANDARD_SPLITS, split_name
 from modeling_sea.model.errors import SEAError
-
-__all__ = ["Annotations", "DataOptions", "read_annotations"]
+from sea_settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +31,27 @@ _SCHEMA = pa.schema(
 _LOGGED_PROBLEMS = 10
 
 
+class Pairs(NamedTuple):
+    """One split's images, each with its id and its captions."""
+
+    images: list[str]
+    ids: list[str]
+    captions: list[list[str]]
+
+    def without(self, unreadable: Collection[str]) -> "Pairs":
+        kept = [row for row in zip(*self, strict=True) if row[0] not in unreadable]
+        if not kept:
+            raise SEAError("None of the split's images can be read. `sea inspect` says why.")
+        return Pairs(*map(list, zip(*kept, strict=True)))
+
+
 @dataclass(frozen=True)
 class Annotations:
     """Images with their captions and splits, and what is wrong with them."""
 
     source: str
+    name: str  # for records and cards, so without any folders
+    options: DataOptions
     splits_given: bool
     _rows: list[Row] = field(repr=False)
     _notes: list[str] = field(repr=False)
@@ -70,6 +88,13 @@ class Annotations:
             raise SEAError(f"{self.source} has no images in the split {name!r}. It has: {there or 'none'}.")
         return _as_dataset(rows)
 
+    def pairs(self, split: str) -> Pairs:
+        columns = self.split(split).to_dict()
+        return Pairs(columns["image"], columns["image_id"], columns["captions"])
+
+    def held_out_images(self) -> list[str]:
+        return [row.image for row in self._rows if row.split != "train" and not row.absence]
+
     def held_out_names(self) -> list[str]:
         """The names and ids of the images that are not for training."""
         return [name for row in self._rows if row.split != "train" for name in (row.name, row.image_id)]
@@ -93,7 +118,7 @@ class Annotations:
         if faults and not skip_bad:
             raise SEAError(
                 f"{faults[0].message}\nIn all: {_tally(faults)}. `sea inspect` lists them, "
-                "and --skip_bad leaves them out."
+                "and `skip_bad=True` leaves them out."
             )
         _log_problems(self._notes)
         return self._without(faults) if faults else self
@@ -104,7 +129,7 @@ class Annotations:
     def _without(self, faults: list[Fault]) -> "Annotations":
         spoiled = {fault.image_id for fault in faults if fault.spoils_image}
         trimmed = {fault.image_id for fault in faults} - spoiled
-        logger.warning(f"--skip_bad leaves out {len(spoiled):,} of the images. Found: {_tally(faults)}.")
+        logger.warning(f"`skip_bad=True` leaves out {len(spoiled):,} of the images. Found: {_tally(faults)}.")
         _log_problems([fault.message for fault in faults])
         kept = [row for row in self._rows if row.image_id not in spoiled]
         return replace(self, _rows=[_trim(row) if row.image_id in trimmed else row for row in kept])
@@ -124,7 +149,7 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def read_annotations(
-    source: str | os.PathLike | Dataset | DatasetDict,
+    source: Source,
     options: DataOptions = DataOptions(),  # noqa: B008 (it is frozen)
 ) -> Annotations:
     """Read a file, a folder, a Hub dataset's id or a dataset. The images need not be present."""
@@ -133,9 +158,9 @@ def read_annotations(
     if not listing.entries:
         raise SEAError(f"{label} lists no images.")
     if options.group_column and not any(entry.group for entry in listing.entries):
-        raise SEAError(f"{label} has no values for --group_column {options.group_column}.")
+        raise SEAError(f"{label} has no values for `group_column` {options.group_column}.")
     if options.split_column and not (options.ignores_splits or any(entry.split for entry in listing.entries)):
-        raise SEAError(f"{label} has no values for --split_column {options.split_column}.")
+        raise SEAError(f"{label} has no values for `split_column` {options.split_column}.")
     rows = merge_entries(listing, options)
     splits_given = assign_splits(rows, options)
     others = Counter(row.split for row in rows if row.split not in (*STANDARD_SPLITS, UNASSIGNED))
@@ -143,7 +168,34 @@ def read_annotations(
         f"The split {name!r} is not train, validation or test, so training leaves it out ({count:,} images)."
         for name, count in others.items()
     ]
-    return Annotations(label, splits_given, rows, listing.notes + notes)
+    return Annotations(label, data_name(source), options, splits_given, rows, listing.notes + notes)
+
+
+def load_captions(data: Source, *, skip_bad: bool = False, **options: Any) -> DatasetDict:
+    """Read and check captioned photos. Each split has the columns `image`, `image_id` and `captions`.
+
+    Args:
+        data: A file, a folder or a Hub id, in any layout that `sea inspect` reads; or a Dataset, a
+            DatasetDict, a DataFrame or a list of records.
+        skip_bad: Leave out faulty images and captions, which are otherwise refused.
+        options: The data flags by name, such as `images="photos"` and `split_seed=1`.
+    """
+    annotations = read_annotations(data, checked(DataOptions, options)).usable(["all"], skip_bad)
+    loaded = DatasetDict({name: annotations.split(name) for name in annotations.counts()})
+    loaded = loaded.select_columns(LOADED_COLUMNS).cast_column("image", Image())
+    for split in loaded.values():
+        split.info.dataset_name = annotations.name
+    return loaded
+
+
+def data_name(source: Source) -> str:
+    """A Hub id, or the last part of a path: the rest is no one else's business."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source).resolve().name if Path(source).exists() else os.fspath(source)
+    first = next(iter(source.values()), None) if isinstance(source, DatasetDict) else source
+    if isinstance(first, Dataset) and first.column_names == LOADED_COLUMNS and first.info.dataset_name:
+        return first.info.dataset_name
+    return "a dataset"
 
 
 def _as_dataset(rows: list[Row]) -> Dataset:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from modeling_sea.data.features import ImageInputs
-from modeling_sea.data.prefetch import map_ahead
+from modeling_sea.files.prefetch import map_ahead
 from modeling_sea.model.processing_sea_caption import IGNORED, SEAProcessor, pad_labels, shift_labels
 
 Batch = dict[str, Any]

@@ -6,19 +6,19 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
 import torch
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from modeling_sea.data.atomic_files import remove_partial, staged
-from modeling_sea.data.prefetch import in_batches, map_ahead
+from modeling_sea.files.atomic import remove_partial, staged
+from modeling_sea.files.locks import locked
+from modeling_sea.files.prefetch import in_batches, map_ahead
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.fingerprint import fingerprint
 from modeling_sea.model.processing_sea_caption import SEAProcessor
@@ -90,9 +90,9 @@ class FeatureCache:
         if needed > free:
             raise SEAError(
                 f"{message}, which has {_size(free)} free.\n"
-                "Choose another --feature_cache_dir, or train without the cache: --cache_features false."
+                "Choose another `feature_cache_dir`, or train without the cache: `cache_features=False`."
             )
-        logger.info(f"{message}. To train without this cache: --cache_features false.")
+        logger.info(f"{message}. To train without this cache: `cache_features=False`.")
 
     def fill(self, images: Sequence[str], progress: bool) -> dict[str, str]:
         """Compute and store these images' features. Returns those that cannot be decoded, and why."""
@@ -120,7 +120,7 @@ class FeatureCache:
                     grids = tower(torch.stack(pixels).to(device)).to("cpu", torch.float16)
                 if not grids.isfinite().all():
                     raise SEAError(
-                        f"{tower.name} gives features beyond float16. Pass --cache_features false."
+                        f"{tower.name} gives features beyond float16. Pass `cache_features=False`."
                     )
                 features |= {key: grid.clone() for key, grid in zip(keys, grids, strict=True)}
             self.store(features)
@@ -139,20 +139,9 @@ class FeatureCache:
         return {"image_features": torch.stack(grids)}
 
 
-@contextmanager
-def filled_alone(cache: Path) -> Iterator[None]:
+def filled_alone(cache: Path) -> AbstractContextManager[None]:
     """Runs that start together would each compute and store everything."""
-    cache.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(f"{cache}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        logger.info(f"Waiting for another run, which is filling {cache}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    return locked(Path(f"{cache}.lock"), f"Waiting for another run, which is filling {cache}.", wait=True)
 
 
 def _file_identity(image: str) -> str:

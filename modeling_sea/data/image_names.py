@@ -6,10 +6,10 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import defaultdict
 from pathlib import Path
 
+from modeling_sea.files.walking import walk
 from modeling_sea.model.images import IMAGE_SUFFIXES, is_url
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -31,27 +31,6 @@ def stem(name: str) -> str:
 def _fold(name: str) -> str:
     # macOS stores accents decomposed, and text copied from a page has no-break spaces.
     return unicodedata.normalize("NFKC", name).casefold()
-
-
-def walk(folder: Path) -> Iterator[str]:
-    """Relative names of all that is beneath, shallowest first, and not hidden. Folders end in a slash."""
-    waiting, seen = deque([""]), set()
-    while waiting:
-        prefix = waiting.popleft()
-        real = os.path.realpath(folder / prefix)
-        if real in seen:  # links are followed, once
-            continue
-        seen.add(real)
-        try:
-            with os.scandir(real) as found:
-                children = sorted(child.name + "/" * child.is_dir() for child in found)
-        except OSError:
-            continue
-        for child in children:
-            if not child.startswith((".", "__MACOSX", "~$")):
-                yield prefix + child
-                if child.endswith("/"):
-                    waiting.append(prefix + child)
 
 
 class ImageFinder:
@@ -103,7 +82,7 @@ class ImageFinder:
                 files[stem(name)].append(name)
             elif (others := others + 1) > _MAX_OTHER_FILES and not self._search_all:
                 break
-        return files
+        return {key: sorted(names, key=lambda name: (name.count("/"), name)) for key, names in files.items()}
 
 
 def _end_alike(first: list[str], second: list[str]) -> bool:

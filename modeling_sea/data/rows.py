@@ -6,13 +6,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from modeling_sea.data.entries import Entry, Listing
 from modeling_sea.data.image_names import ImageFinder
-from modeling_sea.data.options import DataOptions
+from modeling_sea.data.readers.entries import Entry, Listing
 from modeling_sea.data.splits import seeded_splits, split_keys, split_name
 from modeling_sea.data.stored_images import download_path, fetch_all
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import is_url
+from sea_settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
@@ -44,13 +44,13 @@ class Row:
 def merge_entries(listing: Listing, options: DataOptions) -> list[Row]:
     folder = Path(os.path.abspath(os.path.expanduser(options.images or listing.folder)))
     if options.images and not folder.is_dir():
-        raise SEAError(f"--images {options.images}: no such folder.")
+        raise SEAError(f"`images` {options.images}: no such folder.")
     finder = ImageFinder(folder, search_all=bool(options.images))
     urls = dict.fromkeys(entry.name for entry in listing.entries if not entry.path and is_url(entry.name))
     if options.allow_urls:
         unfetched = fetch_all(list(urls))
     else:
-        unfetched = {url: f"{url} is a URL. Give --allow_urls to download it." for url in urls}
+        unfetched = {url: f"{url} is a URL. Give `allow_urls=True` to download it." for url in urls}
 
     by_name: dict[tuple[str, str | None], Row] = {}
     by_file: dict[str, Row] = {}
@@ -75,10 +75,10 @@ def _locate(entry: Entry, finder: ImageFinder, unfetched: dict[str, str]) -> Row
         path = found[0]
     elif found:
         path = finder.literal(name)
-        absence = f"{name} could be {found[0]} or {found[1]}. Write its name in full, or give --images."
+        absence = f"{name} could be {found[0]} or {found[1]}. Write its name in full, or give `images`."
     else:
         path = finder.literal(name)
-        absence = f"{name} is missing from {finder.folder}. Is --images the right folder?"
+        absence = f"{name} is missing from {finder.folder}. Is `images` the right folder?"
     # The name as written, not as found, so that ids are the same when the images are not at hand.
     return Row(name, path, entry.image_id or name, absence)
 
@@ -111,7 +111,7 @@ def assign_splits(rows: list[Row], options: DataOptions) -> bool:
         if held := sum(row.split == "validation" for row in train):
             logger.info(
                 f"There is no validation split, so {held:,} of the {len(train):,} training images are "
-                "held out as one (--validation_share, --split_seed)."
+                "held out as one (`validation_share`, `split_seed`)."
             )
     return True
 
@@ -126,11 +126,11 @@ def _draw_splits(rows: list[Row], options: DataOptions, test_share: float) -> No
 def _group(row: Row) -> str:
     groups = {entry.group.casefold(): entry for entry in row.entries if entry.group}
     if not groups:
-        raise SEAError(f"{row.where}: {row.name} has no value for --group_column. Fill it in.")
+        raise SEAError(f"{row.where}: {row.name} has no value for `group_column`. Fill it in.")
     first, *others = groups.values()
     if others:
         raise SEAError(
             f"{others[0].where}: {row.name} is in the groups {first.group!r} and {others[0].group!r}. "
-            "--group_column needs one for each image."
+            "`group_column` needs one for each image."
         )
     return next(iter(groups))

@@ -1,16 +1,15 @@
 """Gives a file to each image that is embedded in a table or named by a URL."""
 
 import hashlib
-import os
 import re
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import unquote
 
 from tqdm.auto import tqdm
 
-from modeling_sea.data.cache_folder import cache_folder
+from modeling_sea.files.atomic import staged
+from modeling_sea.files.places import cache_folder
 from modeling_sea.model.download import download
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import check_header
@@ -19,7 +18,7 @@ from modeling_sea.model.images import check_header
 def store_embedded(content: bytes, name: str) -> Path:
     """Write the image once. Its folder is named for its content, so equal names cannot collide."""
     path = _place("embedded_images", content, name)
-    if not path.exists():
+    if not path.exists() or path.stat().st_size != len(content):
         _write(path, content)
     return path
 
@@ -56,8 +55,6 @@ def _place(kind: str, identity: bytes, name: str) -> Path:
 
 
 def _write(path: Path, content: bytes) -> None:
-    # Every process of a distributed run reads the annotations at the same time.
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}")
-    partial.write_bytes(content)
-    os.replace(partial, path)
+    with staged(path, sync=False) as partial:  # every process of a run reads the annotations at once
+        partial.write_bytes(content)

@@ -37,7 +37,7 @@ def learn_tokenizer(captions: Iterable[str], vocab_size: int) -> PreTrainedToken
     """A BPE of at most `vocab_size` tokens. It holds every byte, so it can spell any text later."""
     special = [_PAD, _START, _END]
     if vocab_size < (smallest := len(_BYTES) + len(special)):
-        raise SEAError(f"--vocab_size must be at least {smallest}, to hold every byte, not {vocab_size}.")
+        raise SEAError(f"`vocab_size` must be at least {smallest}, to hold every byte, not {vocab_size}.")
     tokenizer = Tokenizer(models.BPE())
     # With a space in front, the first word has the same tokens as it has anywhere else.
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Prepend(" ")])

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from modeling_sea.data.vocabulary import CLIP_VOCAB_SIZE, clip_tokenizer
+from modeling_sea.files.atomic import check_unused, new_folder
 from modeling_sea.hub.camel_file import not_camel, read_network
-from modeling_sea.hub.new_folder import check_unused, new_folder
 from modeling_sea.hub.provenance import Provenance
-from modeling_sea.inference.score_records import weights_fingerprint
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
+from modeling_sea.model.fingerprint import weights_fingerprint
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 
@@ -86,7 +86,7 @@ def _captioner(checkpoint: Path, stored: dict[str, Tensor], tower: str | None) -
     if model.config.feature_size != sizes["feature_size"]:
         raise SEAError(
             f"{checkpoint} takes features of width {sizes['feature_size']}, but {tower} gives "
-            f"{model.config.feature_size}. Give the --tower that it was trained with."
+            f"{model.config.feature_size}. Give the `tower` that it was trained with."
         )
     model.load_state_dict(weights, strict=False)  # all but the tower
     return model.eval()

@@ -1,31 +1,27 @@
-"""The model card, from the template in `hub_card/`."""
+"""The model card."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard
 
-from modeling_sea.data.atomic_files import write_json
+from modeling_sea.evaluation.records import SCORES_FILE, ScoreRecord, read_records
+from modeling_sea.files.atomic import write_json
 from modeling_sea.hub.provenance import PROVENANCE_FILE, Provenance, public_data_name, read_provenance
-from modeling_sea.inference.score_records import SCORES_FILE, ScoreRecord, read_records, weights_fingerprint
-from modeling_sea.model.hub_export import card_data, public_tower, usage
+from modeling_sea.metrics.scoring import metric_title
+from modeling_sea.model.fingerprint import weights_fingerprint
+from modeling_sea.model.hub_export import card_data, public_tower, requirements, usage
 from modeling_sea.model.hub_upload import Publication
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.self_enhancement import OWN_GAINS
-from modeling_sea.model.vision_tower import find_library
+from modeling_sea.model.versions import OLDEST
 
 METRIC_TITLES = {
-    "bleu_1": "BLEU-1",
-    "bleu_4": "BLEU-4",
-    "meteor": "METEOR",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr-D",
-    "spice": "SPICE",
+    name: metric_title(name) for name in ("bleu_1", "bleu_4", "meteor", "rouge_l", "cider", "spice")
 }
 # An underscore inside a word is plain text; ":", "@" and "www." would start links.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
@@ -73,13 +69,6 @@ def describe_folder(
     card.save(folder / "README.md")
 
 
-def _template() -> str:
-    """Python that is started in a clone imports the clone, where the folder lies beside the package."""
-    installed = "modeling_sea.hub_card"
-    folder = files(installed) if find_spec(installed) else Path(__file__).parents[2] / "hub_card"
-    return (folder / "template.md").read_text(encoding="utf-8")
-
-
 def render_card(
     model: SEAForImageCaptioning,
     publication: Publication,
@@ -97,12 +86,13 @@ def render_card(
     )
     return ModelCard.from_template(
         metadata,
-        template_str=_template(),
+        template_str=files(__package__).joinpath("card_template.md").read_text(encoding="utf-8"),
         text=as_text,
         name=name,
         config=model.config,
         tower=tower and public_tower(model),
-        requirements=dict.fromkeys(["transformers", "torch", "pillow", *_tower_package(tower)]),
+        requirements=requirements(model),
+        python=OLDEST["python"],
         parameters=sum(each.numel() for part in (model.encoder, model.decoder) for each in part.parameters()),
         usage=snippet or usage(model, publication),
         own_gains=OWN_GAINS,
@@ -135,10 +125,6 @@ def _provenance(model: SEAForImageCaptioning, token: str | bool | None) -> Prove
     return (beside and read_provenance(beside.parent, weights)) or Provenance(weights)
 
 
-def _tower_package(tower: str | None) -> list[str]:
-    return [find_library(tower).package] if tower else []
-
-
 def _decoding(model: SEAForImageCaptioning) -> dict[str, Any]:
     saved = model.generation_config.to_diff_dict()
     hidden = re.compile(r"_|transformers_version|.*token_id")
@@ -160,7 +146,7 @@ def _results(record: ScoreRecord) -> list[EvalResult]:
             metric_type=key,
             metric_name=title,
             metric_value=round(record.metrics[key], 2),
-            metric_args=dict(record.decoding),  # a copy, or YAML would write an alias
+            metric_args=record.decoding | ({"trained_on": record.trained_on} if record.trained_on else {}),
         )
         for key, title in METRIC_TITLES.items()
         if key in record.metrics

@@ -6,24 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from modeling_sea.data.atomic_files import write_json
+from modeling_sea.evaluation.records import RUN_FILE
+from modeling_sea.files.atomic import write_json
 from modeling_sea.inference.loading import HUB_ID, shipped_folder
-from modeling_sea.inference.trained_splits import RUN_FILE
 from modeling_sea.model.errors import SEAError
+from sea_settings.training import Settings, sections
 
 PROVENANCE_FILE = "provenance.json"
-
-# Only what is listed is published, so that a setting added later cannot leak a path.
-_SETTINGS = (
-    *("recipe", "model", "batch_size", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay"),
-    *("max_grad_norm", "teacher_decay", "distillation_weight", "mixed_precision", "seed"),
-    *("num_train_epochs", "mirror_images", "dropout", "feature_dropout", "word_dropout", "optim"),
-)
-_TEXT_SETTINGS = ("text_share", "text_bridge", "text_noise")
-_STAGE_SETTINGS = {
-    "xe": ("label_smoothing_factor", "captions_per_image"),
-    "scst": ("reward", "search", "num_candidates"),
-}
 
 
 @dataclass(frozen=True)
@@ -83,8 +72,11 @@ def _from_run(run: dict[str, Any], weights: str | None) -> Provenance | None:
     sentences = run["data"].get("sentences", 0)
     shown = {
         name: _last_part(value) if isinstance(value, str) else value
-        for name in (*_SETTINGS, *_STAGE_SETTINGS[run["stage"]], *(_TEXT_SETTINGS if sentences else ()))
-        if (value := settings.get(name)) is not None
+        for names in sections(run["stage"]).values()
+        for name in names
+        if name in Settings.marked("published")
+        and (value := settings.get(name)) is not None
+        and (sentences or not name.startswith("text_"))
     }
     data = public_data_name(run["data"]["name"])
     stage = Stage(run["stage"], data, run["data"]["images"], best["network"], best["step"], shown, sentences)

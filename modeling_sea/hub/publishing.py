@@ -1,4 +1,4 @@
-"""Publishes a model by the name that a user typed."""
+"""Writes a model out for others: to the Hub, or as the models in the package are stored."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedConfig
 
-from modeling_sea.hub.new_folder import check_unused, new_folder
+from modeling_sea.files.atomic import check_unused, new_folder
 from modeling_sea.inference.loading import load_captioner, locate_model
 from modeling_sea.model.hub_export import export, find_processor
 from modeling_sea.model.hub_upload import Publication
@@ -40,3 +40,13 @@ def _load(name: str | os.PathLike[str]) -> tuple[SEAForImageCaptioning, SEAProce
         return load_captioner(location)
     model = SEAForImageCaptioning.from_pretrained(location, dtype=torch.float32)
     return model, find_processor(model, token=None)
+
+
+def round_weights(run: Path, out: Path, demote_repetition: bool = False) -> None:
+    """In float16, with the tower only named."""
+    model, processor = load_captioner(run)
+    model.config.demote_repetition = demote_repetition
+    rounded = {name: weight.half() for name, weight in model.state_dict().items()}
+    model.save_pretrained(out, store_tower=False, processor=processor, state_dict=rounded)
+    for code in out.glob("*.py"):  # it ships inside the package that this code is from
+        code.unlink()

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from PIL import Image
 
-from modeling_sea.inference.attention_picture import draw_explanation
-from modeling_sea.inference.explanation import explain
+from modeling_sea.inference.explain.attention_picture import draw_explanation
+from modeling_sea.inference.explain.explanation import explain
 from modeling_sea.inference.streaming import Decoding
 from modeling_sea.model.download import MAX_DOWNLOAD_BYTES
 from modeling_sea.model.errors import SEAError
@@ -16,7 +16,7 @@ from modeling_sea.model.processing_sea_caption import SEAProcessor
 try:
     import gradio as gr
 except ImportError as error:
-    raise SEAError("The demo needs Gradio, from the `demo` extra. Run `pip install gradio`.") from error
+    raise SEAError("The demo needs Gradio, from the demo extra. Run `pip install gradio`.") from error
 
 _CAPTIONS = 3
 _KEEP_UPLOADS_SECONDS = 600
@@ -79,6 +79,6 @@ def serve(page: gr.Blocks, host: str, port: int | None) -> str:
         )
     except OSError as error:
         raise SEAError(
-            f"Cannot listen on {host}, port {port or 7860}. Choose another --host or --port."
+            f"Cannot listen on {host}, port {port or 7860}. Choose another `host` or `port`."
         ) from error
     return address

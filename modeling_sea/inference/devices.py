@@ -1,27 +1,58 @@
 """Which device to use, and at what precision."""
 
-from contextlib import AbstractContextManager
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 
 from modeling_sea.model.errors import SEAError
 
+logger = logging.getLogger(__name__)
 
-def choose_device(name: str | None = None) -> torch.device:
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "std::bad_alloc")
+
+
+def working_accelerator() -> torch.device | None:
+    """torch also calls a GPU available that is too old for the kernels that it was built with."""
+    if device := torch.accelerator.current_accelerator(check_available=True):
+        own = int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count()
+        try:
+            torch.ones(1, device=torch.device(device.type, own)).add(1).item()
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            logger.warning(f"This torch cannot run on the GPU, so the CPU is used: {cause}")
+            return None
+    return device
+
+
+@contextmanager
+def enough_memory(device: torch.device, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        is_named = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not (is_named or any(sign in str(error) for sign in _OUT_OF_MEMORY)):
+            raise
+        raise SEAError(f"{device} ran out of memory. {remedy}") from error
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The device named, or else an accelerator if there is one."""
-    available = torch.accelerator.current_accelerator(check_available=True)
     if name is None:
-        return available or torch.device("cpu")
+        return working_accelerator() or torch.device("cpu")
+    available = torch.accelerator.current_accelerator(check_available=True)
     try:
         device = torch.device(name)
     except RuntimeError as error:
-        raise SEAError(f"--device {name} is not a device. Try cpu, cuda or cuda:1.") from error
+        raise SEAError(f"`device` {name} is not a device. Try cpu, cuda or cuda:1.") from error
     present = (
         available and device.type == available.type and (device.index or 0) < torch.accelerator.device_count()
     )
     if device.type != "cpu" and not present:
-        raise SEAError(f"--device {name} is not available on this machine.")
+        raise SEAError(f"`device` {name} is not available on this machine.")
     return device
 
 

@@ -2,20 +2,30 @@
 
 import os
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
+from transformers.utils.logging import set_tqdm_hook
 
+from modeling_sea.inference.devices import choose_device
+from modeling_sea.inference.ensemble.ensemble import make_ensemble
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.weight_files import damage_in
 
 SHIPPED = {name: Path(__file__).parent.parent / name for name in ("base", "base-flickr8k", "starter")}
 BASE, BASE_FLICKR8K, STARTER = SHIPPED.values()
+MODEL_FILES = (
+    *("config.json", "model.safetensors", "generation_config.json"),
+    *("processor_config.json", "tokenizer.json", "tokenizer_config.json"),
+)
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -32,15 +42,13 @@ def locate_model(name: str | os.PathLike[str]) -> str:
     location, path = os.fspath(name), Path(name)
     if path.exists() and not (path / "config.json").is_file():
         raise SEAError(f"{location} is not a model: it is not a folder with a config.json.")
+    if path.exists() and (damage := damage_in(path / "config.json")):
+        raise SEAError(f"{damage} Copy or fetch it again.")
     if not path.exists() and not HUB_ID.fullmatch(location):
-        raise SEAError(
-            f"There is no model at {location}. Give a model's folder, a Hub id, `base` or `starter`."
-        )
+        raise SEAError(f"There is no model at {location}. Give a model's folder, a Hub id, base or starter.")
     try:
         stored, _ = PreTrainedConfig.get_config_dict(location)
     except OSError as error:
-        if path.exists():
-            raise SEAError(f"{path / 'config.json'} is not valid JSON.") from error
         raise SEAError(
             f"There is no folder {location}, and no such model could be fetched from the Hub. "
             "Check the name, the network and your access."
@@ -50,9 +58,42 @@ def locate_model(name: str | os.PathLike[str]) -> str:
     return location
 
 
+@contextmanager
+def without_loading_bars() -> Iterator[None]:
+    """Transformers draws a bar for every load and save, however brief. Downloads keep theirs."""
+    before = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)
+
+
+def damage_in_model(folder: Path) -> str | None:
+    """Transformers' own errors seldom name the file."""
+    files = [*folder.glob("model*.safetensors*"), *filter(Path.exists, map(folder.joinpath, MODEL_FILES))]
+    if (folder / "processor_config.json").exists():
+        files += [folder / "tokenizer.json", folder / "tokenizer_config.json"]
+    return next(filter(None, map(damage_in, files)), None)
+
+
+def load_models(
+    names: Sequence[str | os.PathLike[str]], device: str | torch.device | None = None
+) -> tuple[SEAForImageCaptioning, SEAProcessor]:
+    """One captioner or an ensemble, on `device` or the best that there is. With no names, base."""
+    chosen, names = choose_device(device), names or [BASE]
+    captioners = [load_captioner(name) for name in names]
+    for name, (model, _) in zip(names, captioners, strict=True):
+        if model.tower is None:
+            raise SEAError(f"{name} has no vision tower: it takes image features, from Python, not images.")
+    model, processor = make_ensemble(captioners, [*map(str, names)]) if len(names) > 1 else captioners[0]
+    return model.to(chosen), processor
+
+
 def load_captioner(name: str | os.PathLike[str], **config: Any) -> tuple[SEAForImageCaptioning, SEAProcessor]:
     """The model, in float32 on the CPU, and its processor. `config` overrides what was saved."""
     location = locate_model(name)
+    if os.path.isdir(location) and (damage := damage_in_model(Path(location))):
+        raise SEAError(f"{damage} Copy or fetch it again.")
     try:
         model, report = SEAForImageCaptioning.from_pretrained(
             location, dtype=torch.float32, output_loading_info=True, **config
@@ -69,5 +110,5 @@ def load_captioner(name: str | os.PathLike[str], **config: Any) -> tuple[SEAForI
         return model, SEAProcessor.from_pretrained(location)
     except (OSError, ValueError, TypeError) as error:
         raise SEAError(
-            f"{location} has no usable processor. Save one with `processor.save_pretrained`."
+            f"{location} has no usable processor_config.json. Save one with `processor.save_pretrained`."
         ) from error

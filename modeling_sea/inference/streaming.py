@@ -1,17 +1,17 @@
 """Captions any number of images, a batch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from modeling_sea.data.prefetch import in_batches, map_ahead, usable_cores
-from modeling_sea.inference.devices import fast_precision
-from modeling_sea.inference.score_records import decoding_settings
+from modeling_sea.files.prefetch import in_batches, map_ahead, usable_cores
+from modeling_sea.inference.devices import enough_memory, fast_precision
 from modeling_sea.model.captioning import Caption, caption_batch
 from modeling_sea.model.errors import SEAError
+from modeling_sea.model.generation_sea_caption import default_generation_config
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 
@@ -28,12 +28,23 @@ class Decoding:
     sentence_case: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("num_beams", "max_new_tokens", "top"):
+            if (value := getattr(self, name)) is not None and not (isinstance(value, int) and value > 0):
+                raise SEAError(f"`{name}` must be a whole number above 0, not {value!r}.")
         if self.top and self.num_beams and self.top > self.num_beams:
-            raise SEAError(f"--top {self.top} needs as many beams. Raise --num_beams, or leave it out.")
+            raise SEAError(f"`top={self.top}` needs as many beams. Raise `num_beams`, or leave it out.")
 
     def settings(self, model: SEAForImageCaptioning) -> dict[str, Any]:
         """What is in force, whether it was asked for or saved with the model."""
-        return decoding_settings(model, **self._given(model))
+        saved, limit = model.generation_config.to_diff_dict(), model.config.max_position_embeddings
+        own_limit = saved.get("max_new_tokens") or saved.get("max_length", limit + 1) - 1
+        settings = {"num_beams": model.generation_config.num_beams, "max_new_tokens": min(own_limit, limit)}
+        usual = default_generation_config(model.config).to_diff_dict()
+        for name, value in saved.items():
+            if name not in (*settings, "max_length", "_from_model_config") and value != usual.get(name):
+                settings[name] = value
+        demotion = {"demote_repetition": True} if model.config.demote_repetition else {}
+        return settings | demotion | self._given(model)
 
     def options(self, model: SEAForImageCaptioning) -> dict[str, Any]:
         """For `caption_batch`."""
@@ -101,10 +112,17 @@ def _caption(
 ) -> list[list[Caption]]:
     batch = torch.empty(len(pixels), *pixels[0].shape, pin_memory=model.device.type == "cuda")
     torch.stack(pixels, out=batch)
+    with enough_memory(model.device, f"Lower `batch_size`, from {len(pixels)}."):
+        return caption_inputs(model, processor, {"pixel_values": batch}, decoding)
+
+
+def caption_inputs(
+    model: SEAForImageCaptioning, processor: SEAProcessor, inputs: Mapping[str, Tensor], decoding: Decoding
+) -> list[list[Caption]]:
+    """One batch of pixels or features, without dropout and at the device's precision."""
+    was_training = model.training
     try:
-        with fast_precision(model.device, decoding.float32):
-            return caption_batch(model, processor, {"pixel_values": batch}, **decoding.options(model))
-    except torch.OutOfMemoryError as error:
-        raise SEAError(
-            f"{model.device} has too little memory for {len(pixels)} images at once. Lower --batch_size."
-        ) from error
+        with fast_precision(model.eval().device, decoding.float32):
+            return caption_batch(model, processor, inputs, **decoding.options(model))
+    finally:
+        model.train(was_training)

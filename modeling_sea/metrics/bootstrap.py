@@ -32,7 +32,7 @@ def paired_bootstrap(
     if images < 2:
         raise SEAError("A paired bootstrap resamples images, so it needs two or more. Score more images.")
     if resamples < 1 or seed < 0:
-        raise SEAError("A paired bootstrap needs --resamples of 1 or more, and a --seed of 0 or more.")
+        raise SEAError("A paired bootstrap needs `resamples` of 1 or more, and a `seed` of 0 or more.")
     random = np.random.default_rng(seed)
     differences: dict[str, list[float]] = {name: [] for name in system.metrics if name in baseline.metrics}
     step = max(_DRAWS_AT_ONCE // images, 1)

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from modeling_sea.metrics.key_index import KeyIndex
-from modeling_sea.metrics.ngrams import MAX_ORDER, NGrams, Overlap, Sentences, firsts, pack, unpack
+from modeling_sea.metrics.ngrams import MAX_ORDER, KeyIndex, NGrams, Overlap, Sentences, firsts, pack, unpack
 
 _SIGMA = 6.0  # the width of the length penalty, in tokens
 

@@ -97,7 +97,7 @@ def _pycocoevalcap(name: str) -> ModuleType:
     try:
         return importlib.import_module(f"pycocoevalcap.{name}")
     except ImportError as error:
-        raise ScorerUnavailable("it needs the `java` extra. Run `pip install pycocoevalcap`.") from error
+        raise ScorerUnavailable("it needs the java extra. Run `pip install pycocoevalcap`.") from error
 
 
 def _java(*arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:

@@ -63,6 +63,10 @@ def score_captions(
     return Scores(metrics, (100 * cider).tolist(), tokenization, notes, statistics)
 
 
+def metric_title(name: str) -> str:
+    return "CIDEr-D" if name == "cider" else name.upper().replace("_", "-")
+
+
 def check_references(references: Sequence[Sequence[str]]) -> None:
     for index, captions in enumerate(references):
         if isinstance(captions, str) or len(captions) == 0 or not all(isinstance(c, str) for c in captions):

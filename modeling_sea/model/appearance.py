@@ -5,8 +5,9 @@ import io
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageChops, ImageCms
 
+_STRIP_PIXELS = 1 << 20
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -21,12 +22,8 @@ _UPRIGHT = {
 def as_viewed(image: Image.Image) -> Image.Image:
     """A loaded image in RGB. It is never changed, and is itself returned if it needs nothing."""
     picture = _to_eight_bits(image) if image.mode.startswith(("I", "F")) else image
-    alpha = None
-    if picture.has_transparency_data:
-        picture, alpha = _split_alpha(picture)
-    picture = _to_srgb(picture, image.info.get("icc_profile"))
-    if alpha is not None:
-        picture = Image.composite(picture, Image.new("RGB", picture.size, _backdrop(picture, alpha)), alpha)
+    flatten = _on_backdrop if picture.has_transparency_data else _to_srgb
+    picture = flatten(picture, image.info.get("icc_profile"))
     if (turn := _turn(image)) is not None:
         picture = picture.transpose(turn)
     if picture is not image:
@@ -62,14 +59,29 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return grey
 
 
-def _split_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image]:
-    if (key := _transparent_colour(image)) != image.info.get("transparency"):
-        image = image.copy()
-        image.info["transparency"] = key
-    grey = image.mode in ("1", "L", "LA", "La")
-    both = image.convert("LA" if grey else "RGBA")
-    both.info = {}
-    return both.convert("L" if grey else "RGB"), both.getchannel("A")
+def _on_backdrop(image: Image.Image, profile: object) -> Image.Image:
+    """In strips, since each step would otherwise hold another copy of the whole picture."""
+    key, grey = _transparent_colour(image), image.mode in ("1", "L", "LA", "La")
+    rows = max(1, _STRIP_PIXELS // image.width)
+    strips = [(0, top, image.width, min(top + rows, image.height)) for top in range(0, image.height, rows)]
+
+    def with_alpha(box: tuple[int, int, int, int]) -> Image.Image:
+        strip = image.crop(box)
+        strip.info = {} if key is None else {"transparency": key}
+        strip = strip.convert("LA" if grey else "RGBA")
+        strip.info = {}
+        return strip
+
+    picture, drawn = Image.new("RGB", image.size), np.zeros(256, np.int64)
+    for box in strips:
+        strip = with_alpha(box)
+        picture.paste(colours := _to_srgb(strip.convert("L" if grey else "RGB"), profile), box)
+        drawn += colours.convert("L").histogram(mask=strip.getchannel("A"))
+    # White, unless most of what is drawn would vanish on it. Dark grey still shows black outlines.
+    backdrop = "#404040" if drawn[240:].sum() > drawn.sum() / 2 else "white"
+    for box in strips:
+        picture.paste(backdrop, box, ImageChops.invert(with_alpha(box).getchannel("A")))
+    return picture
 
 
 def _transparent_colour(image: Image.Image) -> Any:
@@ -84,12 +96,6 @@ def _transparent_colour(image: Image.Image) -> Any:
             if key * step in greys and not any(grey % step for grey in greys):
                 return key * step
     return key
-
-
-def _backdrop(picture: Image.Image, alpha: Image.Image) -> str:
-    """White, unless most of what is drawn would vanish on it. Dark grey still shows black outlines."""
-    drawn = picture.convert("L").histogram(mask=alpha)
-    return "#404040" if sum(drawn[240:]) > sum(drawn) / 2 else "white"
 
 
 def _to_srgb(image: Image.Image, profile: object) -> Image.Image:

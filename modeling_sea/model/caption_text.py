@@ -1,7 +1,8 @@
-"""How a caption is written before it is learned, and tidied after it is decoded."""
+"""How a caption is written before it is learned, and judged and tidied after it is decoded."""
 
 import re
 import unicodedata
+from itertools import pairwise
 
 CAPTION_STYLES = ("plain", "verbatim")
 
@@ -48,3 +49,18 @@ def tidy(decoded: str, *, guess_spaces: bool) -> str:
     kept = (c for c in decoded if c != "\ufffd" and (c.isspace() or unicodedata.category(c) != "Cc"))
     text = " ".join("".join(kept).split())
     return _CLITIC.sub("", _SPURIOUS_SPACE.sub("", text)) if guess_spaces else text
+
+
+# A pair of words that ends in one of these may well come twice: "in a hat in a park".
+_FUNCTION_WORD = re.compile(
+    "a|an|the|his|her|its|their|some|and|or|is|are|to|of|in|on|at|with|by|for|from|it|them|up|down|next"
+)
+_WORD = re.compile(r"\w+(?:['’-]\w+)*")
+
+
+def repeats_itself(caption: str) -> bool:
+    """Whether a pair of words comes twice, or a word follows itself, directly or after "and"."""
+    words = _WORD.findall(caption.lower())
+    pairs = [pair for pair in pairwise(words) if not _FUNCTION_WORD.fullmatch(pair[1])]
+    listed = [word for word in words if word != "and"]
+    return len(set(pairs)) < len(pairs) or any(first == second for first, second in pairwise(listed))

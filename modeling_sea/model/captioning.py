@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from .caption_search import real_tokens
-from .caption_text import as_sentence
+from .caption_text import as_sentence, repeats_itself
 from .errors import SEAError
 from .processing_sea_caption import SEAProcessor
-from .repetition import repeats_itself
 
 
 class Caption(NamedTuple):
@@ -20,9 +19,14 @@ class Caption(NamedTuple):
     score: float | None = None  # summed log-probability
 
 
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting only on CUDA. MPS may read the source after it is freed (pytorch issue 189690)."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def features_of(model: Any, images: Mapping[str, Tensor]) -> Tensor:
     """The tower's output on the model's device. `images` holds `pixel_values` or `image_features`."""
-    return model.features(**{name: each.to(model.device, non_blocking=True) for name, each in images.items()})
+    return model.features(**{name: to_device(each, model.device) for name, each in images.items()})
 
 
 @torch.no_grad()

@@ -4,10 +4,11 @@ import copy
 from dataclasses import field
 from typing import Any
 
-from transformers import PreTrainedConfig
+import transformers
 
 from .errors import SEAError
 from .self_enhancement import GAINS
+from .versions import OLDEST  # noqa: F401  # importing it checks them
 
 FORMAT_VERSION = 2
 PLACEMENTS = ("cross", "encoder", "decoder_self")
@@ -44,7 +45,7 @@ _SMALLEST = {
 }
 
 
-class SEACaptionConfig(PreTrainedConfig):
+class SEACaptionConfig(transformers.PreTrainedConfig):
     """Configuration of `SEAForImageCaptioning`. The defaults are the paper's sizes.
 
     Args:
@@ -166,8 +167,8 @@ class SEACaptionConfig(PreTrainedConfig):
             _check_choice("sea_placement", placement, PLACEMENTS)
             if reason := lacking[placement]:
                 raise SEAError(
-                    f"sea_placement includes {placement!r}, but {reason}. Give a sea_placement without it, "
-                    "such as [], which on a command line is --sea_placement none."
+                    f"sea_placement includes {placement!r}, but {reason}. Leave it out, "
+                    "as in `sea_placement=[]`."
                 )
         if not self.sea_suppression > 0:
             raise SEAError(f"sea_suppression must be above 0, not {self.sea_suppression}.")

@@ -1,6 +1,7 @@
 """Tells whether two sets of weights are the same."""
 
 import hashlib
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,3 +17,8 @@ def fingerprint(*modules: nn.Module) -> str:
         for tensor in module.state_dict().values()
     )
     return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def weights_fingerprint(model: Any) -> str:
+    """Of a captioner's trained weights, so that it is the same whether the tower is stored or named."""
+    return fingerprint(model.encoder, model.decoder)

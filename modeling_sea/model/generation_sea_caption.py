@@ -1,10 +1,13 @@
 """`generate`: our own search when it covers the options given, and Transformers' loop otherwise."""
 
+import functools
 import inspect
+import sys
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import logging
@@ -12,6 +15,7 @@ from transformers.utils import logging
 from .caption_search import SpecialTokens, beam_search, real_tokens
 from .configuration_sea_caption import SEACaptionConfig
 from .errors import SEAError
+from .processing_sea_caption import IGNORED
 
 logger = logging.get_logger(__name__)
 
@@ -64,14 +68,41 @@ class SEAGenerationMixin(GenerationMixin):
         image_features: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        """Caption images. Takes Transformers' generation options, and `decoder_input_ids` to continue.
+        """Caption images. Takes Transformers' generation options, and the processor's text to continue.
 
         Returns (images × num_return_sequences, length): the start token first, and padding after the
         end token. `do_sample` and `streamer` use one beam unless `num_beams` is passed with them.
         """
         pixel_values = kwargs.pop("inputs", pixel_values)
-        options = self._merge_options(generation_config, kwargs)
-        encoded = self.encode(pixel_values, image_features)
+        encoded, labels = self.encode(pixel_values, image_features), kwargs.pop("labels", None)
+        prompts = kwargs.get("decoder_input_ids")
+        if labels is not None and labels.ndim == 3:
+            _let_trainer_pad_several_captions()
+            if kwargs.pop("decoder_input_ids", None) is not None:
+                logger.warning_once("Several captions of an image cannot be continued, so they are left out.")
+        elif labels is not None and prompts is not None and prompts.shape == labels.shape:
+            return self._continue(encoded, (labels != IGNORED).sum(1), generation_config, kwargs)
+        return self._search(encoded, self._merge_options(generation_config, kwargs))
+
+    def _continue(
+        self, encoded: Tensor, lengths: Tensor, given: GenerationConfig | None, kwargs: dict[str, Any]
+    ) -> Any:
+        """The processor's text. Each length is searched alone, as padding would be read as words."""
+        found: dict[int, Tensor] = {}
+        for length in lengths.unique().tolist():
+            rows = (lengths == length).nonzero()[:, 0]
+            prompts = {"decoder_input_ids": kwargs["decoder_input_ids"][rows, :length]}
+            options = self._merge_options(given, kwargs | prompts)
+            output = self._search(encoded[rows], options)
+            if len(rows) == len(lengths):
+                return output
+            if not isinstance(output, Tensor):
+                raise SEAError("return_dict_in_generate needs texts of one length. Pass one at a time.")
+            found |= zip(rows.tolist(), output.unflatten(0, (len(rows), -1)), strict=True)
+        sequences = [sequence for row in sorted(found) for sequence in found[row]]
+        return pad_sequence(sequences, batch_first=True, padding_value=options["pad_token_id"])
+
+    def _search(self, encoded: Tensor, options: dict[str, Any]) -> Any:
         if not _is_plain_search(options):
             return self._generate_with_transformers(encoded, options)
 
@@ -93,8 +124,7 @@ class SEAGenerationMixin(GenerationMixin):
         if "max_length" in asked:
             saved.pop("max_new_tokens", None)
         options = saved | asked
-        # Seq2SeqTrainer hands `generate` its whole batch, labels included.
-        for name in ("transformers_version", "_from_model_config", "labels"):
+        for name in ("transformers_version", "_from_model_config"):
             options.pop(name, None)
         if "decoder_input_ids" in options:
             options["decoder_input_ids"] = _with_start(
@@ -141,6 +171,18 @@ class SEAGenerationMixin(GenerationMixin):
             "cache": state,
             "output_attentions": kwargs.get("output_attentions"),
         }
+
+
+def _let_trainer_pad_several_captions() -> None:
+    """Seq2SeqTrainer pads labels right after `generate`, in a way that fails on a third axis."""
+    module = sys.modules.get("transformers.trainer_seq2seq")
+    if module and not hasattr(stock := module.Seq2SeqTrainer._pad_tensors_to_max_len, "__wrapped__"):
+
+        @functools.wraps(stock)
+        def pad(trainer: Any, tensor: Tensor, length: int) -> Tensor:
+            return stock(trainer, tensor.flatten(0, -2), length).unflatten(0, tensor.shape[:-1])
+
+        module.Seq2SeqTrainer._pad_tensors_to_max_len = pad
 
 
 def _with_start(prompt: Tensor, start: int) -> Tensor:

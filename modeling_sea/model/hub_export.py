@@ -11,6 +11,7 @@ from PIL import Image
 from .errors import SEAError
 from .hub_upload import Publication
 from .processing_sea_caption import SEAProcessor
+from .versions import OLDEST
 from .vision_tower import find_library
 
 _WITH_PIPELINE = """from transformers import pipeline
@@ -33,7 +34,7 @@ def find_processor(model: Any, token: str | bool | None) -> SEAProcessor | None:
     if model.tower is not None:
         raise SEAError(
             "No processor was saved with this model, and it cannot caption without one. "
-            "In Python, pass `processor=` to push_to_hub."
+            "In Python, pass processor= to push_to_hub."
         )
     return None
 
@@ -48,8 +49,15 @@ def export(
     if model.tower is not None:
         config = json.loads((folder / "config.json").read_bytes()) | {"vision_tower": public_tower(model)}
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    (folder / "requirements.txt").write_text("".join(f"{each}\n" for each in requirements(model)))
     model.write_card(model, folder, publication)
     _check(model, processor, folder)
+
+
+def requirements(model: Any) -> list[str]:
+    tower = model.config.vision_tower
+    packages = ["transformers", "torch", "pillow", *([find_library(tower).package] if tower else [])]
+    return [f"{name}>={OLDEST[name]}" for name in dict.fromkeys(packages)]
 
 
 def public_tower(model: Any) -> str:
@@ -84,7 +92,8 @@ def write_brief_card(model: Any, folder: Path, publication: Publication) -> None
     ModelCard(
         f"---\n{card_data(model, publication).to_yaml()}\n---\n\n"
         "# An image captioner\n\nIt has not been evaluated, and its captions can be wrong.\n\n"
-        f"```python\n{usage(model, publication)}\n```\n"
+        f"```python\n{usage(model, publication)}\n```\n\n"
+        f"It needs Python {OLDEST['python']} or later, and what `requirements.txt` lists.\n"
     ).save(folder / "README.md")
 
 

@@ -12,9 +12,10 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, HTTPError,
 from huggingface_hub.utils import validate_repo_id
 
 from .errors import SEAError
+from .trained_images import TRAINED_IMAGES_FILE
 
 # What an earlier model may have left in the repository, and a loader would take for this one's.
-_SUPERSEDED = ("model*.safetensors*", "processor_config.json", "tokenizer*.json")
+_SUPERSEDED = ("model*.safetensors*", "processor_config.json", "tokenizer*.json", TRAINED_IMAGES_FILE)
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
 
 

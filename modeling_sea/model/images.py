@@ -118,7 +118,7 @@ def _enable_heic() -> None:
         try:
             importlib.import_module("pillow_heif").register_heif_opener()
         except ImportError:
-            raise ValueError("HEIC needs the `heic` extra. Run `pip install pillow-heif`.") from None
+            raise ValueError("HEIC needs the heic extra. Run `pip install pillow-heif`.") from None
 
 
 def _too_large() -> str:

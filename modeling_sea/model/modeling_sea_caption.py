@@ -26,9 +26,10 @@ from .memory_encoder import EncoderLayer, MemoryEncoder, UnheededProjection
 from .pipeline_sea_caption import SEAImageToTextPipeline  # noqa: F401  # only imported files are saved
 from .processing_sea_caption import IGNORED, SEAProcessor, shift_labels
 from .recurrent_decoder import RecurrentDecoder
+from .trained_images import TRAINED_IMAGES_FILE, TrainedImages
 from .transformer_decoder import TransformerDecoder
 from .vision_tower import VisionTower
-from .weight_files import follow_umask
+from .weight_files import damage_in, follow_umask
 
 _HUB_OPTIONS = ("cache_dir", "token", "local_files_only", "force_download")
 _ORIGIN_OPTIONS = ("cache_dir", "revision", "subfolder")
@@ -92,6 +93,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         self.decoder: Decoder = RecurrentDecoder(config) if is_recurrent else TransformerDecoder(config)
         self.generation_config = default_generation_config(config)
         self.origin: dict[str, Any] = {}  # with `name_or_path`, where the files were loaded from
+        self.trained_images = TrainedImages()
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -162,7 +164,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         """
         if decoder_input_ids is None:
             if labels is None:
-                raise SEAError("Pass labels or decoder_input_ids. To caption an image, call `generate`.")
+                raise SEAError("Pass labels or decoder_input_ids. To caption an image, call model.generate.")
             decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
         state = cache if cache is not None else past_key_values
         keep_state = use_cache or state is not None
@@ -225,6 +227,11 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
         )
         model.origin = origin
+        token = kwargs.get("token")
+        offline = {"local_files_only": True} if kwargs.get("local_files_only") else {}
+        model.trained_images = TrainedImages.read(model.origin_file(TRAINED_IMAGES_FILE, token, **offline))
+        if model.name_or_path and not kwargs.get("generation_config"):
+            _check_decoding(model.name_or_path, model.origin_file("generation_config.json", token, **offline))
         drop_model_settings(model.generation_config)
         if model.tower is not None:
             if any(key.startswith("tower.") for key in report["missing_keys"]):
@@ -268,9 +275,11 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             self.config.store_tower = before
         if not kwargs.get("is_main_process", True):
             return
-        for pattern in ("model.safetensors", "model-*-of-*.safetensors"):
+        stem = ".".join(filter(None, ["model", kwargs.get("variant")]))
+        for pattern in (f"{stem}.safetensors", f"{stem}-*-of-*.safetensors"):
             for weights in Path(save_directory).glob(pattern):
                 follow_umask(weights)
+        self.trained_images.save(Path(save_directory))
         if processor is not None:
             processor.save_pretrained(save_directory)
         if push_to_hub:
@@ -300,18 +309,26 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             export(self, processor, Path(folder), publication, max_shard_size=max_shard_size)
             return upload(Path(folder), publication)
 
-    def origin_file(self, name: str, token: str | bool | None = None) -> Path | None:
+    def origin_file(self, name: str, token: str | bool | None = None, **options: Any) -> Path | None:
         """A file of the folder or repository that this model was loaded from, if there is one."""
         if not self.name_or_path:
             return None
         try:
-            found = cached_file(self.name_or_path, name, token=token, **self.origin)
+            found = cached_file(self.name_or_path, name, token=token, **self.origin, **options)
         except OSError:
             return None
         return Path(found) if found else None
 
     def _tower_keys(self) -> set[str]:
         return {key for key in self.state_dict() if key.startswith("tower.")}
+
+
+def _check_decoding(model: str, settings: Path | None) -> None:
+    """Transformers would decode greedily, and say nothing."""
+    if settings is None:
+        warnings.warn(f"{model} has no generation_config.json, so it decodes by the defaults.", stacklevel=3)
+    elif damage := damage_in(settings):
+        raise SEAError(f"{damage} Copy or fetch it again.")
 
 
 def _loss(

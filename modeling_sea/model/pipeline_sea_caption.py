@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import torch
@@ -12,6 +14,12 @@ from .captioning import Caption, caption_batch
 from .errors import SEAError
 
 Params = dict[str, Any]
+
+
+@dataclass
+class _Listed:
+    image: Any
+    index: int
 
 
 class SEAImageToTextPipeline(Pipeline):
@@ -41,16 +49,20 @@ class SEAImageToTextPipeline(Pipeline):
         if inputs is None:
             raise SEAError("Pass an image, or a list or dataset of images.")
         if isinstance(inputs, list | tuple) or getattr(inputs, "ndim", 0) == 4:
-            return super().__call__(list(inputs), **kwargs) if len(inputs) else []
+            return super().__call__([*map(_Listed, inputs, count())], **kwargs) if len(inputs) else []
         is_one = isinstance(inputs, str | bytes | bytearray | memoryview | Mapping) or hasattr(inputs, "ndim")
         if isinstance(inputs, Iterable) and not is_one and not isinstance(inputs, torch.utils.data.Dataset):
-            inputs = (item for item in inputs)  # Transformers streams only generators and torch's datasets
+            # Transformers streams only generators and torch's datasets.
+            inputs = (_Listed(image, index) for index, image in enumerate(inputs))
         return super().__call__(inputs, **kwargs)
 
     def preprocess(self, image: Any) -> dict[str, Tensor]:
+        image, index = (image.image, image.index) if isinstance(image, _Listed) else (image, None)
         # A URL in a dataset's row was not typed by the caller, so it is not fetched.
         is_row = isinstance(image, Mapping) and "image" in image
-        pixels = self.processor.pixels(image["image"] if is_row else image, allow_url=not is_row)
+        pixels = self.processor.listed_pixels(
+            image["image"] if is_row else image, index, allow_url=not is_row
+        )
         return {"pixels": pixels[None]}  # Transformers batches "pixel_values" only with an image processor
 
     def _forward(self, model_inputs: dict[str, Tensor], **options: Any) -> dict[str, list[list[Params]]]:

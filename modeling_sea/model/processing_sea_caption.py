@@ -1,12 +1,14 @@
 """Images to pixels, captions to labels, and tokens back to captions."""
 
 import inspect
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from PIL.Image import Image
 from torch import Tensor
+from torch.nn import functional as F
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .caption_text import CAPTION_STYLES, tidy, write_in_style
@@ -80,7 +82,7 @@ class SEAProcessor(ProcessorMixin):
 
     @property
     def model_input_names(self) -> list[str]:
-        return ["pixel_values", "labels"]
+        return ["pixel_values", "labels", "decoder_input_ids"]
 
     @property
     def is_lossless(self) -> bool:
@@ -95,13 +97,20 @@ class SEAProcessor(ProcessorMixin):
         }
 
     def __call__(
-        self, images: Any = None, text: Any = None, return_tensors: str | None = "pt", padding: bool = True
+        self,
+        images: Any = None,
+        text: Any = None,
+        return_tensors: str | None = "pt",
+        padding: bool | str = True,
     ) -> BatchFeature:
-        """Returns `pixel_values` for `images`, and `labels` for `text`, which are always padded.
+        """Returns `pixel_values` for `images`, and `labels` and `decoder_input_ids` for `text`.
+
+        The model learns the text from those, and `generate` continues it.
 
         Args:
             images: One or a list of paths, URLs, PIL images, arrays or encoded bytes.
-            text: A caption, one for each image, or a list of them for each image.
+            text: A caption for all the images, one for each, or a list of them for each image.
+            padding: "max_length" pads to `max_caption_tokens`. Anything else pads to the longest caption.
         """
         batch = {}
         if images is not None:
@@ -109,9 +118,16 @@ class SEAProcessor(ProcessorMixin):
             listed = images if several else [images]
             if not len(listed):
                 raise SEAError("The list of images is empty.")
-            batch["pixel_values"] = torch.stack([self.pixels(image, allow_url=True) for image in listed])
+            batch["pixel_values"] = torch.stack(
+                [self.listed_pixels(image, index if several else None) for index, image in enumerate(listed)]
+            )
         if text is not None:
-            batch["labels"] = self._labels([text] if isinstance(text, str) else list(text))
+            count = len(batch.get("pixel_values", [None]))
+            labels = self._labels([text] * count if isinstance(text, str) else list(text))
+            if padding == "max_length":
+                labels = F.pad(labels, (0, self.max_caption_tokens - labels.shape[-1]), value=IGNORED)
+            start, pad = self.tokenizer.bos_token_id, self.tokenizer.pad_token_id
+            batch |= {"labels": labels, "decoder_input_ids": shift_labels(labels, start, pad)}
         if not batch:
             raise SEAError("Pass images, text or both.")
         if len({len(tensor) for tensor in batch.values()}) > 1:
@@ -126,6 +142,15 @@ class SEAProcessor(ProcessorMixin):
     def pixels(self, image: Any, *, allow_url: bool = False) -> Tensor:
         """The one way from a file or picture to (3, image_size, image_size)."""
         return self.prepare(open_image(image, allow_url=allow_url))
+
+    def listed_pixels(self, image: Any, index: int | None, *, allow_url: bool = True) -> Tensor:
+        """`pixels`, for one of many. Its place is the only name that a picture in memory has."""
+        try:
+            return self.pixels(image, allow_url=allow_url)
+        except SEAError as error:
+            if index is None:
+                raise
+            raise SEAError(f"images[{index}]: {error}") from error
 
     def prepare(self, picture: Image) -> Tensor:
         """`pixels`, for what `open_image` gave."""
@@ -142,6 +167,19 @@ class SEAProcessor(ProcessorMixin):
         return [[*tokens, end][: self.max_caption_tokens] for tokens in self.tokenize(captions)]
 
     def _labels(self, text: list[Any]) -> Tensor:
+        captions = [caption for each in text for caption in ([each] if isinstance(each, str) else each)]
+        if any(len(tokens) >= self.max_caption_tokens for tokens in self.tokenize(captions)):
+            warnings.warn(
+                f"Captions are cut to {self.max_caption_tokens} tokens. To learn them whole, raise the "
+                "processor's max_caption_tokens, and give model.resize_position_embeddings the same number.",
+                stacklevel=3,
+            )
+        if self.caption_style == "plain" and any(caption != caption.lower() for caption in captions):
+            warnings.warn(
+                "Captions are put in lower case, without punctuation. To keep them as typed, set the "
+                "processor's caption_style to 'verbatim'.",
+                stacklevel=3,
+            )
         if all(isinstance(caption, str) for caption in text):
             return pad_labels([[target] for target in self.targets(text)])[:, 0]
         return pad_labels([self.targets([each] if isinstance(each, str) else each) for each in text])
@@ -172,7 +210,7 @@ def pad_labels(targets: Sequence[Sequence[Sequence[int]]]) -> Tensor:
 
 def shift_labels(labels: Tensor, start: int, pad: int) -> Tensor:
     """The decoder's input for these targets: the start token, then each target but the last."""
-    shifted = torch.nn.functional.pad(labels[..., :-1], (1, 0), value=start)
+    shifted = F.pad(labels[..., :-1], (1, 0), value=start)
     return shifted.masked_fill(shifted == IGNORED, pad)
 
 

@@ -9,8 +9,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import (
+    DryRunError,
+    EntryNotFoundError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+)
 from torch import Tensor, nn
 
 from .errors import SEAError
@@ -36,7 +42,7 @@ class TowerLibrary(ABC):
     def describe_dual_encoder(self, image_size: int | None, hub: HubOptions) -> Architecture:
         """The same, for a network that also gives its embedding of the whole image."""
         raise SEAError(
-            f"The tower {self.name!r} has no text half that can be used, which embedding_cells and --text "
+            f"The tower {self.name!r} has no text half that can be used, which embedding_cells and `text` "
             f"need. Choose a SigLIP or CLIP model of Transformers, such as {DUAL_ENCODER}."
         )
 
@@ -73,14 +79,22 @@ class TowerLibrary(ABC):
 
     def download(self, repository: str, names: Sequence[str], hub: HubOptions) -> Path:
         """The first of these files that the repository holds."""
+        unreachable = False
         for name in names:
             try:
                 _announce(repository, name, hub)
                 return Path(hf_hub_download(repository, name, **hub))
-            except EntryNotFoundError:  # also raised offline, for a file that is not cached
-                continue
+            except EntryNotFoundError as error:
+                unreachable = isinstance(error, LocalEntryNotFoundError)
             except (HfHubHTTPError, HFValidationError):
                 break
+        if unreachable:
+            revision = f" --revision {hub['revision']}" if hub.get("revision") else ""
+            raise SEAError(
+                f"The tower {self.name!r} has not been downloaded, and the Hub cannot be reached.\n"
+                f"On a machine that is online, run `hf download {repository}{revision}`, and copy its cache to "
+                f"{hub.get('cache_dir') or constants.HF_HUB_CACHE}."
+            )
         raise SEAError(
             f"Cannot get {names[0]} of the tower {self.name!r} from the Hub repository {repository}. "
             "Check the spelling, the network and your access. A tower is named open_clip:MODEL/TAG, "
@@ -108,7 +122,10 @@ def _announce(repository: str, name: str, hub: HubOptions) -> None:
         repository, name, hub.get("cache_dir"), hub.get("revision")
     ):
         return
-    size = hf_hub_download(repository, name, dry_run=True, **hub).file_size or 0
+    try:
+        size = hf_hub_download(repository, name, dry_run=True, **hub).file_size or 0
+    except DryRunError:  # the download itself will say why
+        return
     logger.warning(
         f"Downloading the vision tower {repository} ({size / 1e6:,.0f} MB), which is kept for next time."
     )

@@ -1,5 +1,6 @@
 """open_clip's ResNets and ViTs: `open_clip:MODEL/TAG`, where the tag may be a file or left out."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 
 from .errors import SEAError
 from .tower_library import Architecture, HubOptions, TowerLibrary
+
+logger = logging.getLogger(__name__)
 
 # `create_model` fails on the meta device, so a whole CLIP is built, with next to no text tower.
 _NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}
@@ -49,8 +52,21 @@ class OpenClipLibrary(TowerLibrary):
             "embed_dim": config["embed_dim"],
             "vision_cfg": vision,
             # OpenAI's weights need it, and under the plain model names open_clip only warns.
-            "quick_gelu": bool(config.get("quick_gelu") or pretrained.get("quick_gelu")),
+            "quick_gelu": bool(
+                config.get("quick_gelu") or pretrained.get("quick_gelu") or self._is_openais_file()
+            ),
         }
+
+    def _is_openais_file(self) -> bool:
+        """A file of weights does not say which activation they need, so only its path can tell."""
+        if not self.is_local or f"{self.model}-quickgelu" not in self.open_clip.list_models():
+            return False
+        if not (is_named := "openai" in self.tag.lower()):
+            logger.warning(
+                f"{self.tag} is run with plain GELU. If these are OpenAI's weights, which need QuickGELU, "
+                f"name the tower open_clip:{self.model}-quickgelu/{self.tag}."
+            )
+        return is_named
 
     def _pretrained(self) -> dict[str, Any]:
         if not self.tag or self.is_local:

@@ -56,6 +56,8 @@ class TransformersLibrary(TowerLibrary):
         config = getattr(whole, "vision_config", whole)
         if type(config) not in MODEL_MAPPING or _model_class(config).main_input_name != "pixel_values":
             raise SEAError(f"The tower {self.name!r} is a {whole.model_type}, not a vision model.")
+        if config.model_type == "vit_mae":  # which would hide most of the picture, at random
+            config.mask_ratio = 0.0
         pixels = json.loads(
             self._file(["preprocessor_config.json", "processor_config.json"], hub).read_bytes()
         )
@@ -139,7 +141,11 @@ def as_cell(embedding: Tensor, width: int) -> Tensor:
 def _forward(network: Any, pixel_values: Tensor) -> tuple[Tensor, Any]:
     parameters = inspect.signature(network.forward).parameters
     any_size = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in parameters else {}
-    output = network(pixel_values, **any_size)
+    in_order = {}
+    if network.config.model_type == "vit_mae" and not network.config.mask_ratio:  # it sorts patches by noise
+        patches = (pixel_values.shape[-1] // network.config.patch_size) ** 2
+        in_order["noise"] = torch.arange(patches, device=pixel_values.device).expand(len(pixel_values), -1)
+    output = network(pixel_values, **any_size, **in_order)
     if network.config.model_type == "clip_vision_model":  # which norms only its class token
         return getattr(network, "vision_model", network).post_layernorm(output.last_hidden_state), output
     return output.last_hidden_state, output

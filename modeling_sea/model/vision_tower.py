@@ -70,12 +70,7 @@ class VisionTower(nn.Module):
     def _measure(self, config: SEACaptionConfig) -> Self:
         """Find the shape of the output by trying, once: libraries do not agree on how to tell."""
         if "grid" not in self.architecture:
-            side = self.architecture["image_size"]
-            try:
-                with torch.no_grad():
-                    tokens, grid = _split(self.run(self.network, torch.zeros(1, 3, side, side)))
-            except (RuntimeError, ValueError, AssertionError) as error:
-                raise SEAError(f"The tower {self.name} cannot take image_size {side}: {error}") from error
+            tokens, grid = _split(self._probe())
             self.architecture |= {
                 "class_tokens": tokens.shape[1],
                 "feature_size": grid.shape[1],
@@ -84,6 +79,24 @@ class VisionTower(nn.Module):
         config.image_size = self.architecture["image_size"]
         config.feature_size = self.architecture["feature_size"]
         return self
+
+    @torch.no_grad()
+    def _probe(self) -> Tensor:
+        """The output for one picture, if it is the same twice and has a grid."""
+        side, unfit = self.architecture["image_size"], f"The tower {self.name} cannot be used"
+        picture = torch.rand(1, 3, side, side, generator=torch.Generator("cpu").manual_seed(0))
+        try:
+            with torch.random.fork_rng(devices=[]):
+                output, again = (self.run(self.network, picture) for _ in range(2))
+        except Exception as error:  # each network has its own way to refuse plain pixels
+            cause = str(error).partition("\n")[0]
+            raise SEAError(f"{unfit}: it cannot take image_size {side} as plain pixels: {cause}") from error
+        shape = output.shape if isinstance(output, Tensor) else ()
+        if not ((len(shape) == 3 and shape[1] >= 4) or (len(shape) == 4 and shape[2] == shape[3])):
+            raise SEAError(f"{unfit}: it does not give one square grid of features. Choose another.")
+        if not torch.allclose(output, again, rtol=1e-3, atol=1e-4):
+            raise SEAError(f"{unfit}: it gives other features each time for one picture. Choose another.")
+        return output
 
     @property
     def grid_size(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The student and teacher that a run starts from: new ones, or those of `--model`."""
+"""The student and teacher that a run starts from: new ones, those of `model`, or a checkpoint's."""
 
 import logging
 from collections import Counter
@@ -8,21 +8,24 @@ from typing import NamedTuple
 
 import torch
 from accelerate.utils import broadcast_object_list
+from safetensors.torch import load_file
 
-from modeling_sea.data.prefetch import in_batches
 from modeling_sea.data.vocabulary import clip_tokenizer, learn_tokenizer
+from modeling_sea.files.prefetch import in_batches
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.model.caption_text import write_in_style
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.tower_library import DUAL_ENCODER
-from modeling_sea.training.run_folder import read_pair
-from modeling_sea.training.settings import DROPOUTS, Settings
+from modeling_sea.model.trained_images import TrainedImages
+from modeling_sea.training.run.folder import OTHER_NETWORK, new_model, read_pair
 from modeling_sea.training.teacher import twin
+from sea_settings.training import DROPOUTS, Settings
 
 logger = logging.getLogger(__name__)
 
+TEACHER_FILE = "teacher.safetensors"  # in a checkpoint
 MOST_TOKENS = 512  # that the length limit grows to unasked
 _EMBEDDING_CELLS = 8  # that a new model gets unasked, if it is to learn from sentences
 
@@ -31,6 +34,18 @@ class Networks(NamedTuple):
     student: SEAForImageCaptioning
     teacher: SEAForImageCaptioning | None
     processor: SEAProcessor
+
+    @property
+    def by_role(self) -> dict[str, SEAForImageCaptioning]:
+        return {"student": self.student} | ({"teacher": self.teacher} if self.teacher else {})
+
+
+def resumed_networks(checkpoint: Path, settings: Settings) -> Networks:
+    student, processor = load_captioner(checkpoint)
+    teacher = twin(student) if settings.teacher_decay else None
+    if teacher:
+        teacher.load_state_dict(load_file(checkpoint / TEACHER_FILE), strict=False)  # all but the tower
+    return Networks(student, teacher, processor)
 
 
 def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]], has_text: bool) -> Networks:
@@ -43,7 +58,7 @@ def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]],
     if has_text and not student.config.embedding_cells:
         raise SEAError(
             f"{settings.model} does not read the embedding of a tower with a text half, so it cannot learn "
-            f"from --text. Give --model base, or train a new model with --vision_tower {DUAL_ENCODER}."
+            f"from `text`. Give `model='base'`, or train a new model with `vision_tower='{DUAL_ENCODER}'`."
         )
     if processor.caption_style == "verbatim" and not processor.is_lossless:
         logger.warning("CLIP's tokenizer keeps neither case nor spacing, so captions will not be as typed.")
@@ -60,11 +75,11 @@ def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]],
 
 
 def _new(settings: Settings, captions: Iterable[str], has_text: bool) -> Networks:
-    sizes = settings.new_model | settings.given(*DROPOUTS, "max_position_embeddings")
+    sizes = new_model(settings) | settings.given(*DROPOUTS, "max_position_embeddings")
     kind, resize_mode, vocab_size = (sizes.pop(name) for name in ("tokenizer", "resize_mode", "vocab_size"))
     style = settings.caption_style or "plain"
     if not sizes["vision_tower"]:
-        raise SEAError(f"The recipe {settings.recipe} names no tower. Give --vision_tower.")
+        raise SEAError(f"The recipe {settings.recipe} names no tower. Give `vision_tower`.")
     sizes["embedding_cells"] = sizes["embedding_cells"] or _EMBEDDING_CELLS * has_text
     if kind == "clip":
         tokenizer = clip_tokenizer()
@@ -76,6 +91,7 @@ def _new(settings: Settings, captions: Iterable[str], has_text: bool) -> Network
     processor = SEAProcessor.from_config(
         model.config, tokenizer, resize_mode=resize_mode, caption_style=style
     )
+    model.trained_images = TrainedImages(complete=True)
     return Networks(model, None, processor)
 
 
@@ -85,12 +101,10 @@ def _continued(settings: Settings) -> Networks:
     model, processor = load_captioner(settings.model, **settings.given(*DROPOUTS))
     model.config.demote_repetition = False  # the new captions may be of a kind that repeats
     processor.caption_style = settings.caption_style or processor.caption_style
-    if (
-        settings.stage == "scst"
-        and settings.teacher_decay
-        and (pair := read_pair(Path(settings.model), model))
-    ):
-        return Networks(pair["student"], pair["teacher"], processor)
+    if settings.stage == "scst" and settings.teacher_decay:
+        if pair := read_pair(Path(settings.model), model):
+            return Networks(pair["student"], pair["teacher"], processor)
+        logger.info(f"With no {OTHER_NETWORK} of its own, {settings.model} starts both networks.")
     return Networks(model, None, processor)
 
 
@@ -107,6 +121,6 @@ def _length_limit(settings: Settings, processor: SEAProcessor, captions: Iterabl
     if cut := sum(count for length, count in lengths.items() if length > limit):
         logger.warning(
             f"{cut:,} of {lengths.total():,} captions are cut to {limit} tokens. "
-            f"To learn them whole, pass --max_position_embeddings {max(lengths)}."
+            f"To learn them whole, pass `max_position_embeddings={max(lengths)}`."
         )
     return limit

@@ -15,8 +15,8 @@ from modeling_sea.metrics.endings import ends_badly
 from modeling_sea.metrics.ngrams import Overlap, Sentences
 from modeling_sea.metrics.scoring import check_references
 from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.model.caption_text import repeats_itself
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.repetition import repeats_itself
 
 # reward(captions, references, finished) -> (images, k). captions[i] holds image i's k captions, and
 # finished[i] says of each whether it ended with the end token, not at the length limit.

@@ -1,68 +1,62 @@
-"""Scores a network on the validation split, with the work shared among processes."""
+"""Scores a network on a split whose features are at hand, with the work shared among processes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
 
 from accelerate import PartialState
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
 from modeling_sea.data.features import ImageInputs
-from modeling_sea.data.prefetch import in_batches, map_ahead
-from modeling_sea.inference.devices import fast_precision
-from modeling_sea.inference.score_records import (
-    ScoreRecord,
-    data_name,
-    decoding_settings,
-    weights_fingerprint,
-)
-from modeling_sea.metrics.endings import bad_ending_share
-from modeling_sea.metrics.scoring import score_captions
-from modeling_sea.model.captioning import Caption, caption_batch
+from modeling_sea.evaluation.records import ScoreRecord
+from modeling_sea.evaluation.result import Evaluation, Subject, assess
+from modeling_sea.files.prefetch import in_batches, map_ahead
+from modeling_sea.inference.streaming import Decoding, caption_inputs
+from modeling_sea.model.captioning import Caption
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
-from modeling_sea.training.settings import Settings
+from sea_settings.training import Settings
 
 
 @dataclass
 class Validation:
-    images: list[str]
-    references: list[list[str]]
+    subject: Subject
     inputs: ImageInputs
     processor: SEAProcessor
     settings: Settings
-    name: str | None = None  # of data that the settings do not name
 
-    def score(self, model: SEAForImageCaptioning) -> ScoreRecord:
-        captions = [caption.text for caption in self.caption(model)]
-        scores = score_captions(captions, self.references, tokenization=self.settings.tokenization)
-        return ScoreRecord(
-            weights=weights_fingerprint(model),
-            data=self.name or data_name(self.settings.data),
-            split="validation",
-            images=len(captions),
-            metrics=scores.metrics,
-            bad_endings=bad_ending_share(captions),
-            tokenization=scores.tokenization,
-            decoding=decoding_settings(model),
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(float32=self.settings.mixed_precision == "no")
+
+    def score(self, model: SEAForImageCaptioning, give_up: Callable[[], bool] = bool) -> ScoreRecord:
+        return self.assess(model, self.caption(model, give_up)).record
+
+    def assess(self, model: SEAForImageCaptioning, captions: list[Caption], **scoring: Any) -> Evaluation:
+        texts = [caption.text for caption in captions]
+        return assess(
+            model, self.subject, texts, self.decoding, tokenization=self.settings.tokenization, **scoring
         )
 
-    def caption(self, model: SEAForImageCaptioning) -> list[Caption]:
-        """Whole batches are dealt out, so each is computed just as one process would compute it."""
-        state = PartialState()
-        batches = list(in_batches(self.images, self.settings.per_device_eval_batch_size))
+    def caption(self, model: SEAForImageCaptioning, give_up: Callable[[], bool] = bool) -> list[Caption]:
+        """Whole batches are dealt out, so each is computed just as one process would compute it.
+
+        If any process is told to `give_up`, all raise InterruptedError.
+        """
+        state, images = PartialState(), self.subject.pairs.images
+        batches = list(in_batches(images, self.settings.per_device_eval_batch_size))
         own = batches[state.process_index :: state.num_processes]
         hidden = self.settings.disable_tqdm or not state.is_main_process
         loaded = tqdm(
             map_ahead(self.inputs.load, own, 4), "Validation", len(own), leave=False, disable=hidden
         )
-
-        was_training = model.training
-        model.eval()
         found = []
-        with fast_precision(model.device, float32=self.settings.mixed_precision == "no"):
-            for images, inputs in zip(own, loaded, strict=True):
-                captions = caption_batch(model, self.processor, inputs)
-                found += [(image, best) for image, (best, *_) in zip(images, captions, strict=True)]
-        model.train(was_training)
+        for batch, inputs in takewhile(lambda _: not give_up(), zip(own, loaded, strict=True)):
+            captions = caption_inputs(model, self.processor, inputs, self.decoding)
+            found += [(image, best) for image, (best, *_) in zip(batch, captions, strict=True)]
         by_image = dict(gather_object(found))
-        return [by_image[image] for image in self.images]
+        if len(by_image) < len(images):
+            raise InterruptedError
+        return [by_image[image] for image in images]

@@ -8,10 +8,11 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
 
 from modeling_sea.data.batches import Batch, LabelBatches
+from modeling_sea.model.captioning import to_device
 from modeling_sea.model.processing_sea_caption import IGNORED
 from modeling_sea.training import losses
-from modeling_sea.training.progress_bar import StepBar
-from modeling_sea.training.run import Run
+from modeling_sea.training.run.logs import StepBar
+from modeling_sea.training.run.loop import Run
 
 
 class _OneGpuPerProcess(TrainingArguments):
@@ -38,7 +39,6 @@ def _arguments(run: Run) -> TrainingArguments:
         save_strategy="no",  # the run decides when to validate and save
         logging_nan_inf_filter=False,  # it would hide a bad loss, and wait for the device at each step
         ddp_timeout=settings.ddp_timeout,
-        ddp_broadcast_buffers=False,
         ddp_find_unused_parameters=False,
         **{name: getattr(settings, name) for name in passed_on},
     )
@@ -66,7 +66,7 @@ class XETrainer(Trainer):
     ) -> tuple[list[Batch], Tensor]:
         """A step's batches, on the device without waiting for it, and the tokens of all processes."""
         batches = [
-            {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+            {name: to_device(tensor, device) for name, tensor in batch.items()}
             for batch in islice(self.batches, num_batches)
         ]
         tokens = sum((batch["labels"] != IGNORED).sum() for batch in batches)
@@ -96,8 +96,9 @@ class XETrainer(Trainer):
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         values = self.run.validate()
-        self.log(dict(values))
-        self.callback_handler.on_evaluate(self.args, self.state, self.control, values)
+        if values:
+            self.log(dict(values))
+            self.callback_handler.on_evaluate(self.args, self.state, self.control, values)
         self.control.should_training_stop = self.run.should_stop
         return values
 
@@ -127,7 +128,3 @@ class _FollowRun(TrainerCallback):
         if "loss" in logs:
             self.run.log(logs)
             self.bar.show({"loss": logs["loss"]})
-
-
-def train_xe(run: Run, bar: StepBar) -> None:
-    XETrainer(run, bar).train(resume_from_checkpoint=run.checkpoint and str(run.checkpoint))

@@ -15,8 +15,8 @@ import torch
 from filelock import FileLock
 from PIL import Image
 
+from modeling_sea.evaluation.predictions import read_predictions
 from modeling_sea.inference.loading import load_captioner
-from modeling_sea.inference.predictions import read_predictions
 from sea_cli.main import main
 
 FORMATS = ["out.jsonl", "out.csv", "out.json"]

@@ -6,8 +6,8 @@ import pytest
 from transformers import pipeline
 
 from modeling_sea.data.annotations import read_annotations
-from modeling_sea.inference import evaluation
-from modeling_sea.inference.predictions import read_predictions
+from modeling_sea.evaluation.predictions import read_predictions
+from modeling_sea.inference.loading import SHIPPED
 from sea_cli.main import main
 
 
@@ -35,7 +35,10 @@ def test_scores_are_those_of_sea_score_and_are_kept_with_the_model(evaluate, sha
     status, out, _ = evaluate("--json", "--output_dir", "out")
     printed = json.loads(out)
     main(["score", "--predictions", "out/predictions.json", "--references", str(shapes), "--json"])
-    assert status == 0 and printed == json.loads(capsys.readouterr().out) | {"bad_endings": 0}
+    assert status == 0 and printed == json.loads(capsys.readouterr().out) | {
+        "bad_endings": 0,
+        "trained_on": 0,
+    }
     assert printed["images"] == 8 and printed["bleu_1"] > 30
     assert [(each["split"], each["images"]) for each in kept()] == [("validation", 11), ("test", 8)]
     assert kept()[1]["metrics"]["cider"] == printed["cider"]
@@ -74,7 +77,7 @@ def test_nothing_is_overwritten_unless_asked(evaluate, shapes):
 
 @pytest.mark.parametrize("folder", ["starter_copy", "hub/models--a--b/snapshots/0123"])
 def test_the_starter_and_the_hub_cache_are_not_written_to(evaluate, monkeypatch, folder):
-    monkeypatch.setattr(evaluation, "STARTER", Path("starter_copy"))
+    monkeypatch.setitem(SHIPPED, "starter", Path("starter_copy"))
     shutil.copytree("run", folder)
     assert evaluate(model=folder)[0] == 0 and kept(folder) == kept()
 

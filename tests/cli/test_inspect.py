@@ -4,9 +4,8 @@ import json
 import pytest
 from PIL import Image
 
-from modeling_sea.data.annotations import DataOptions
-from sea_cli.data_flags import add_data_flags, data_options
 from sea_cli.main import main
+from sea_cli.settings_flags import add_data_flags, given
 
 
 @pytest.fixture
@@ -58,6 +57,8 @@ def test_a_missing_file_gets_one_line(tmp_path, capsys):
 def test_flags_that_are_not_given_take_the_options_defaults():
     parser = argparse.ArgumentParser()
     add_data_flags(parser)
-    assert data_options(parser.parse_args([])) == DataOptions()
-    given = parser.parse_args(["--test_share", "0", "--allow_urls"])
-    assert data_options(given) == DataOptions(test_share=0, allow_urls=True)
+    assert given(parser.parse_args([])) == {}
+    assert given(parser.parse_args(["--test_share", "0", "--allow_urls"])) == {
+        "test_share": 0,
+        "allow_urls": True,
+    }

@@ -56,12 +56,12 @@ def test_the_split_that_the_predictions_cover_is_scored_in_any_order(score):
     assert [result[name] for name in ("bleu_4", "rouge_l", "cider")] == pytest.approx([100, 100, 1000])
 
 
-def test_the_table_names_the_tokenization_and_leaves_notes_to_the_log(score, caplog):
-    _, out, _ = score(perfect(4), "--tokenization", "unicode")
+def test_the_table_names_the_tokenization_and_leaves_notes_to_the_log(score):
+    _, out, err = score(perfect(4), "--tokenization", "unicode")
     lines = out.splitlines()
     assert lines[0] == "1 image of the validation split, unicode tokenization, scores x100"
     assert [line.split() for line in lines[-2:]] == [["ROUGE-L", "100.00"], ["CIDEr-D", "0.00"]]
-    assert "CIDEr is 0 for a single image" in caplog.text
+    assert "CIDEr is 0 for a single image" in err
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import json
 import tempfile
@@ -11,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from modeling_sea.data import hub_datasets, image_names, stored_images
+from modeling_sea.data import image_names, stored_images
 from modeling_sea.data.annotations import DataOptions, read_annotations
+from modeling_sea.data.settings_check import checked
 from modeling_sea.model.errors import SEAError
 
 
@@ -23,7 +23,7 @@ def read(tmp_path):
             (tmp_path / photo).parent.mkdir(parents=True, exist_ok=True)
             Image.new("RGB", (4, 4)).save(tmp_path / photo)
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_annotations(tmp_path / name, DataOptions(**options))
+        return read_annotations(tmp_path / name, checked(DataOptions, options))
 
     return read
 
@@ -91,11 +91,11 @@ def test_quotes_in_an_unquoted_tsv_do_not_swallow_rows(read):
         ("a.csv", 'image,caption\na.jpg,"A dog\nb.jpg,5"', "line 2 opens a quote"),
         ("a.csv", "image,caption\na.jpg,ok\n,A dog", "line 3 has a caption but no image"),
         ("a.csv", "image,caption,image\na.jpg,ok,b.jpg", "line 2: two columns"),
-        ("a.csv", "Bild;Satz\na.jpg;ok", "(?s)'Bild', 'Satz'.*--image_column and --caption_column"),
-        ("a.csv", "image,text,description\na.jpg,x,y", "'text' or 'description'.*--caption_column"),
+        ("a.csv", "Bild;Satz\na.jpg;ok", "(?s)'Bild', 'Satz'.*`image_column` and `caption_column`"),
+        ("a.csv", "image,text,description\na.jpg,x,y", "'text' or 'description'.*`caption_column`"),
         ("a.csv", "a.jpg,x,train", "line 1 is not a header"),
-        ("a.csv", "image,caption\na.jpg,Café".encode("cp1252"), "line 2 is not utf-8.*--encoding"),
-        ("a.csv", "image,caption\na.jpg,x".encode("utf-16-le"), "--encoding"),
+        ("a.csv", "image,caption\na.jpg,Café".encode("cp1252"), "line 2 is not utf-8.*`encoding"),
+        ("a.csv", "image,caption\na.jpg,x".encode("utf-16-le"), "`encoding"),
         ("a.csv", "image,caption\n", "lists no images"),
         pytest.param("a.csv", "image,caption\na.jpg," + "x" * 200_000, "line 2 .*too long", id="long"),
         pytest.param("a.json", "[" * 100_000, "nested too deeply", id="deep"),
@@ -157,13 +157,13 @@ def test_flags_name_the_encoding_and_unusual_columns(read):
     ],
 )
 def test_a_wrong_option_is_named(read, option):
-    with pytest.raises(SEAError, match=f"--{next(iter(option))}"):
+    with pytest.raises(SEAError, match=f"`{next(iter(option))}"):
         read("image,caption\na.jpg,x", **option)
 
 
 def test_options_survive_json():
     options = DataOptions(images=Path("photos"), split_seed=3)
-    assert DataOptions(**json.loads(json.dumps(dataclasses.asdict(options)))) == options
+    assert DataOptions(**json.loads(options.model_dump_json())) == options
 
 
 def test_a_workbooks_numbers_and_merged_cells_are_read_as_shown(read):
@@ -173,7 +173,7 @@ def test_a_workbooks_numbers_and_merged_cells_are_read_as_shown(read):
 
 def test_two_sheets_of_captions_need_the_flag(read):
     content = workbook(Old=[("image", "text"), ("a.jpg", "old")], New=[("image", "text"), ("a.jpg", "new")])
-    with pytest.raises(SEAError, match=r"Old, New.*--sheet"):
+    with pytest.raises(SEAError, match=r"Old, New.*`sheet`"):
         read(content, "a.xlsx")
     assert captions(read(content, "a.xlsx", sheet="new")) == {"a.jpg": ["new"]}
 
@@ -227,7 +227,7 @@ def test_two_spellings_of_one_image_share_a_row(read):
 
 
 def test_a_large_folder_is_searched_in_full_only_when_it_is_given(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(image_names, "_MAX_OTHER_FILES", 2)
+    monkeypatch.setattr(image_names, "_MAX_OTHER_FILES", 0)
     assert read("image,caption\nc.jpg,x", photos=["x/y/z/c.jpg"]).problems
     assert not read("image,caption\nc.jpg,x", images=tmp_path).problems
 
@@ -284,7 +284,7 @@ def test_a_group_stays_in_one_split(read):
 def test_a_fault_stops_training_or_is_dropped_aloud(read, caplog, line, kind, kept):
     text = f"image,caption,split\na.jpg,x,train\nb.jpg,x,val\n{line}"
     annotations = read(text, photos=["a.jpg", "b.jpg", "c.jpg"])
-    with pytest.raises(SEAError, match=rf"a\.csv, line [45].*\n.*{kind} \(1\).*--skip_bad"):
+    with pytest.raises(SEAError, match=rf"a\.csv, line [45].*\n.*{kind} \(1\).*`skip_bad=True`"):
         annotations.usable(["train"], skip_bad=False)
     cleaned = annotations.usable(["train"], skip_bad=True)
     assert cleaned.split("train")["captions"] == [kept]
@@ -307,7 +307,7 @@ def test_urls_are_fetched_once_and_only_with_the_flag(read, monkeypatch):
     monkeypatch.setattr(stored_images, "download", download)
     text = "url,caption\nhttp://127.0.0.1/good.png,x\nhttp://127.0.0.1/bad.png,y"
     refused = read(text)
-    assert ["--allow_urls" in problem for problem in refused.problems] == [True, True]
+    assert ["`allow_urls=True`" in problem for problem in refused.problems] == [True, True]
     assert refused.image_problems() == fetched == []
     for _ in range(2):
         allowed = read(text, allow_urls=True)
@@ -321,16 +321,13 @@ def hub(monkeypatch, tmp_path):
     """Stands in for a Hub that has one dataset, and records what it is asked."""
     asked = []
 
-    def dataset_info(self, name, timeout):
+    def load_dataset(name, config):
         asked.append(name)
         if name != "someone/photos":
-            raise ConnectionError
-
-    def load_dataset(name, config):
+            raise ConnectionError("Couldn't reach it")
         table = datasets.Dataset.from_dict({"jpg": [Image.new("RGB", (4, 4))], "txt": [config]})
         return datasets.DatasetDict(test=table)
 
-    monkeypatch.setattr(hub_datasets.HfApi, "dataset_info", dataset_info)
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
     monkeypatch.chdir(tmp_path)
     return asked
@@ -353,5 +350,7 @@ def test_a_mistyped_path_is_not_looked_up_on_the_hub(hub, tmp_path, name):
 
 
 def test_a_name_that_could_be_either_says_both(hub):
-    with pytest.raises(SEAError, match="no such file or folder, and the Hub cannot be reached"):
+    with pytest.raises(
+        SEAError, match="no such file or folder, and it cannot be loaded as a Hub dataset: Couldn't"
+    ):
         read_annotations("dta/flickr8k")

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from modeling_sea import SEAError
+from modeling_sea.data.annotations import Pairs
 from modeling_sea.data.features import FeatureCache, Pixels
 from modeling_sea.data.shapes import write_shapes
 from modeling_sea.inference.loading import load_captioner
-from modeling_sea.training.settings import Settings
-from modeling_sea.training.training_data import Split, prepare_split
+from modeling_sea.training.inputs import prepare_split
+from sea_settings.training import Settings
 
 
 @pytest.fixture
@@ -61,14 +62,14 @@ def test_other_weights_pooling_or_preprocessing_get_another_cache(parts, tmp_pat
 
 
 def test_a_cache_that_would_not_fit_is_refused(parts, tmp_path):
-    with pytest.raises(SEAError, match="--cache_features false"):
+    with pytest.raises(SEAError, match="cache_features=False"):
         FeatureCache(tmp_path, *parts).announce(10**13)
 
 
 def test_runs_that_start_together_compute_each_image_once(parts, images, tmp_path):
     tower, pixels = parts
-    settings = Settings("xe", feature_cache_dir=str(tmp_path / "cache"), mixed_precision="no")
+    settings = Settings(stage="xe", feature_cache_dir=str(tmp_path / "cache"), mixed_precision="no")
     with ThreadPoolExecutor() as pool:
-        split = Split(images, [["a"]] * len(images))
+        split = Pairs(images, images, [["a"]] * len(images))
         list(pool.map(lambda _: prepare_split(split, tower, pixels.processor, settings), range(3)))
     assert len(list(tmp_path.glob("cache/*/*.safetensors"))) == 1

@@ -8,9 +8,9 @@ import pytest
 from datasets import Dataset, DatasetDict
 
 from modeling_sea import SEAError
-from modeling_sea.data import delimited
-from modeling_sea.data.options import DataOptions
-from modeling_sea.data.sentence_groups import read_sentence_groups
+from modeling_sea.data.readers import delimited
+from modeling_sea.data.sentences.groups import read_sentence_groups
+from sea_settings.data import DataOptions
 
 DOG, PUP, CAT = "A dog, running.", 'A "good" pup', "Un chat café"
 ALONE, GROUPED = [[DOG], [CAT], [PUP]], [[DOG, PUP], [CAT]]
@@ -110,7 +110,7 @@ def test_the_sentences_of_held_out_photos_are_left_out(saved):
     ("name", "text", "encoding", "message"),
     [
         ("a.txt", " \n", "utf-8", "holds no sentences"),
-        ("a.txt", f"{DOG}\n{CAT}", "cp1252", "line 2 is not utf-8.*--encoding"),
+        ("a.txt", f"{DOG}\n{CAT}", "cp1252", "line 2 is not utf-8.*`encoding"),
         ("a.txt", DOG, "utf-16-le", "is not utf-8 text"),
         ("a.txt", "a dog\n" + "a" * 2001, "utf-8", "line 2 has 2,001 characters"),
         ("a.txt", "a" * 2_000_000, "utf-8", "line 1 is over the limit"),
@@ -135,7 +135,7 @@ def test_the_remedies_work(saved):
 @pytest.mark.parametrize("name", ["t.txt", "t.csv", "t.jsonl"])
 def test_ten_times_the_sentences_take_no_more_memory(saved, name, monkeypatch):
     monkeypatch.setattr(delimited, "_ROWS_AT_ONCE", 100)
-    monkeypatch.setattr("modeling_sea.data.sentence_sources._RECORDS_AT_ONCE", 100)
+    monkeypatch.setattr("modeling_sea.data.sentences.sources._RECORDS_AT_ONCE", 100)
     line = {
         "t.txt": "dog number {0}\n",
         "t.csv": "{0},dog number {0}\n",

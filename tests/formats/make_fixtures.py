@@ -10,9 +10,9 @@ from unittest.mock import patch
 
 from modeling_sea.data.shapes import write_shapes
 from modeling_sea.model.configuration_sea_caption import FORMAT_VERSION
-from modeling_sea.training.run import Run
-from modeling_sea.translation.training import TranslationRun
-from modeling_sea.translation.translator import Translator
+from modeling_sea.research.translation.training import TranslationRun
+from modeling_sea.research.translation.translator import Translator
+from modeling_sea.training.run.loop import Run
 from sea_cli.main import main
 from tests.formats import stored
 from tests.tiny import save_tiny_dual_encoder, save_tiny_tower

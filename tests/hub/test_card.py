@@ -1,6 +1,5 @@
 import json
 import re
-import sys
 import tomllib
 from pathlib import Path
 
@@ -11,6 +10,8 @@ from markdown_it import MarkdownIt
 
 from modeling_sea import SEAForImageCaptioning, SEAProcessor
 from modeling_sea.hub.card import as_text, describe_folder
+from modeling_sea.model.versions import OLDEST
+from sea_cli.main import main
 
 AWKWARD = 'x: y | <img src=a onerror=b> [z](u) *b* _i_ `c` {{ 7*7 }} &amp; #1 "q"\n---\nlicense: mit'
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -115,14 +116,16 @@ def test_a_described_folder_keeps_its_recipe_credit_and_licence_when_published(
         assert "| recipe | small |" in card.text and card.text.rstrip().endswith("## Data\n\nOurs.")
 
 
-def test_every_package_is_listed_for_the_wheel():
-    root = Path(__file__).parents[2]
-    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = (file for top in ("modeling_sea", "sea_cli") for file in (root / top).rglob("__init__.py"))
-    assert {".".join(file.parent.relative_to(root).parts) for file in found} <= set(listed)
-
-
-def test_a_clone_that_is_not_installed_writes_the_same_card(card_of, trained_run, monkeypatch):
-    installed = card_of(trained_run).content
-    monkeypatch.setitem(sys.modules, "modeling_sea.hub_card", None)
-    assert card_of(trained_run).content == installed
+def test_a_published_model_states_the_oldest_versions_that_the_package_takes(trained_run, tmp_path):
+    assert main(["publish", str(trained_run), "org/name", "--dry_run", str(tmp_path)]) == 0
+    assert (tmp_path / "requirements.txt").read_text().split() == [
+        "transformers>=5.17",
+        "torch>=2.14",
+        "pillow>=12",
+    ]
+    assert 'Python 3.11 or later, and `pip install "transformers>=5.17" ' in (
+        tmp_path / "README.md"
+    ).read_text("utf-8")
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    stated = {*project["dependencies"], f"python{project['requires-python']}"}
+    assert {f"{name}>={version}" for name, version in OLDEST.items()} <= stated

@@ -97,7 +97,14 @@ def test_nothing_uploaded_holds_a_local_path_a_token_or_training_state(hub, sea,
     files = hub.repositories[REPO].files()
     assert {name for name in files if not name.endswith(".py")} == {
         *("README.md", "config.json", "generation_config.json", "model.safetensors", "processor_config.json"),
-        *("tokenizer.json", "tokenizer_config.json", "scores.json", "provenance.json"),
+        *(
+            "tokenizer.json",
+            "tokenizer_config.json",
+            "scores.json",
+            "provenance.json",
+            "requirements.txt",
+            "trained_images.json",
+        ),
     }
     secrets = [tmp_path_factory.getbasetemp(), STARTER.parent, f"{os.sep}sea-publish-", TOKEN]
     assert [(name, each) for name in files for each in secrets if str(each).encode() in files[name]] == []
@@ -112,7 +119,13 @@ def test_a_private_branch_is_published_and_named_in_the_snippet(hub, sea, traine
     assert captions(f"{USER}/mine", photos, revision="v2") == captions(trained_run, photos)
 
     AutoModel.from_pretrained(f"{USER}/mine", revision="v2").push_to_hub(REPO)
-    for name in ("scores.json", "provenance.json", "tokenizer.json"):
+    for name in (
+        "scores.json",
+        "provenance.json",
+        "requirements.txt",
+        "trained_images.json",
+        "tokenizer.json",
+    ):
         assert hub.repositories[REPO].files()[name] == repository.files("v2")[name]
 
 
@@ -200,7 +213,7 @@ def test_a_pipelines_loading_options_are_not_uploaded(hub, trained_run, tmp_path
 
 
 def test_a_new_model_needs_its_processor_to_be_pushed(hub, tiny_tower):
-    with pytest.raises(SEAError, match="pass `processor=`"):
+    with pytest.raises(SEAError, match="pass processor="):
         SEAForImageCaptioning.from_tower(str(tiny_tower), **SIZES).push_to_hub(REPO)
     assert not hub.requests
 
@@ -243,7 +256,12 @@ def test_self_critical_training_publishes_its_best_model(hub, sea, trained_run, 
     flags = ["--model", trained_run, "--data", shapes, "--max_steps", 1, "--output_dir", tmp_path / "run"]
     assert sea("train", "scst", *flags, "--push_to_hub", "--hub_model_id", REPO)[0] == 0
     assert captions(REPO, photos) == captions(tmp_path / "run", photos)
-    assert json.loads(hub.repositories[REPO].files()["provenance.json"])["stages"][0]["kind"] == "xe"
+    assert (
+        json.loads(
+            hub.repositories[REPO].files()["provenance.json", "requirements.txt", "trained_images.json"]
+        )["stages"][0]["kind"]
+        == "xe"
+    )
 
 
 @pytest.mark.skipif(not Path(STARTER, "config.json").exists(), reason="there is no starter")

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from modeling_sea.inference import streaming
-from modeling_sea.inference.caption_file import CaptionFile
-from modeling_sea.inference.image_files import sample_photo
+from modeling_sea.inference.bulk.caption_file import CaptionFile
+from modeling_sea.inference.bulk.worklist import Worklist, sample_photo
 from modeling_sea.inference.streaming import Decoding, Result, caption_images
-from modeling_sea.inference.worklist import Worklist
 from modeling_sea.model.captioning import Caption
 
 

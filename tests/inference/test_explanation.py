@@ -3,10 +3,9 @@ import pytest
 import torch
 from PIL import Image
 
-from modeling_sea.inference.attention_picture import draw_explanation
-from modeling_sea.inference.explanation import Explanation, Word, explain
+from modeling_sea.inference.explain.attention_picture import draw_explanation
+from modeling_sea.inference.explain.explanation import Explanation, Word, explain, group_tokens
 from modeling_sea.inference.streaming import Decoding
-from modeling_sea.inference.words import group_tokens
 from modeling_sea.model.captioning import Caption
 
 

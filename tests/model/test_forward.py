@@ -121,7 +121,7 @@ def test_the_position_table_is_frozen_unless_asked():
         ({"image_features": features()[..., :7], "labels": tokens(3, 4)}, r"\(images, cells, 12\)"),
         ({"image_features": features(), "labels": tokens(2, 3)}, "2 rows of tokens for 3 images"),
         ({"pixel_values": torch.zeros(1, 3, 8, 8), "labels": tokens(1, 4)}, "no vision tower"),
-        ({"image_features": features()}, "call `generate`"),
+        ({"image_features": features()}, "call model.generate"),
     ],
 )
 def test_wrong_inputs_are_named(inputs, message):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from modeling_sea import BASE, SEAProcessor
+from modeling_sea.model.caption_text import repeats_itself
 from modeling_sea.model.captioning import caption_batch
-from modeling_sea.model.repetition import repeats_itself
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_beam_that_repeats_itself_comes_last_if_the_model_says_so(demotes, opt
     model = SimpleNamespace(
         config=SimpleNamespace(demote_repetition=demotes),
         generation_config=SimpleNamespace(num_beams=3, num_return_sequences=None),
-        device="cpu",
+        device=torch.device("cpu"),
         features=lambda image_features: image_features,
         generate=lambda num_return_sequences=1, **_: torch.nn.functional.pad(beams, (1, 0))[
             :num_return_sequences

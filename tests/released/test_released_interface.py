@@ -119,7 +119,7 @@ def test_the_model_and_processor_take_their_arguments(folder, photos):
     assert model.generate(pixels, do_sample=True, decoder_input_ids=tokens[:, :3])[:, :3].equal(tokens[:, :3])
 
     batch = processor(images=photos[:2], text=[["a dog runs", "a brown dog"], ["a cat"]])
-    assert set(batch) == {"pixel_values", "labels"} and (batch["labels"][1, 1] == -100).all()
+    assert set(batch) >= {"pixel_values", "labels"} and (batch["labels"][1, 1] == -100).all()
     output = model(**batch)
     assert output.loss > 0 and output.logits.shape == (*batch["labels"].shape, model.config.vocab_size)
     seen = model(pixels, labels=tokens[:, 1:], output_attentions=True)

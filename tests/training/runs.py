@@ -5,7 +5,7 @@ import json
 import torch
 from safetensors.torch import load_file
 
-from modeling_sea.training.checkpoints import Checkpoints
+from modeling_sea.training.run.checkpoints import Checkpoints
 from sea_cli.main import main
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from modeling_sea.training.bridge import fitted_bridge, noise_bridge
+from modeling_sea.training.sentences.bridge import fitted_bridge, noise_bridge
 
 
 def test_many_pairs_give_their_own_map_and_noise():

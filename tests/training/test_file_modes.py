@@ -36,3 +36,10 @@ def test_shards_follow_the_umask_and_other_files_are_left_alone(trained_run, tmp
     found = modes(tmp_path)
     assert found.pop(private) == 0o600
     assert len(found) > 1 and set(found.values()) == {shared_with_the_group}
+
+
+@pytest.mark.parametrize("size", ["100KB", "1GB"])
+def test_a_variant_follows_the_umask(trained_run, tmp_path, shared_with_the_group, size):
+    model = SEAForImageCaptioning.from_pretrained(trained_run)
+    model.save_pretrained(tmp_path, variant="fp32", max_shard_size=size)
+    assert set(modes(tmp_path).values()) == {shared_with_the_group}

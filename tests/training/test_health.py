@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from modeling_sea.model.captioning import Caption
-from modeling_sea.training.scst_health import Health
+from modeling_sea.training.scst.health import Health
 
 WELL = ["a dog runs on the grass", "a brown dog runs fast"]
 
@@ -39,5 +39,5 @@ def test_each_sickness_is_named_once(sickness, warning, caplog):
 @pytest.mark.parametrize(("reward", "search"), [("eos", "sample"), ("camel", "beam")])
 def test_advice_names_only_settings_that_the_run_lacks(reward, search, caplog):
     report(Health(reward, search), texts=["a dog with a"] * 2, rewards=(1.0, 1.0))
-    assert ("--reward eos" in caplog.text) == (reward != "eos")
-    assert ("--search beam" in caplog.text) == (search != "beam")
+    assert ("`reward='eos'`" in caplog.text) == (reward != "eos")
+    assert ("`search='beam'`" in caplog.text) == (search != "beam")

@@ -5,8 +5,8 @@ import torch
 
 from modeling_sea.training import losses
 from modeling_sea.training.optimization import rate_factor
-from modeling_sea.training.recipe_files import resolve_settings
-from modeling_sea.training.scst_step import Rollout, rollout_losses
+from modeling_sea.training.scst.rollout import Rollout, rollout_losses
+from modeling_sea.training.settings import resolve_settings
 from modeling_sea.training.teacher import MeanTeacher, twin
 from tests.tiny import END, PAD, START, features, tiny_model
 

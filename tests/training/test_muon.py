@@ -3,14 +3,14 @@ import copy
 import torch
 
 from modeling_sea.training.optimization import make_optimizer
-from modeling_sea.training.settings import Settings
+from sea_settings.training import Settings
 from tests.tiny import tiny_model
 
 
 def test_the_layers_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
     start = tiny_model()
     ours, theirs = copy.deepcopy(start), copy.deepcopy(start)
-    settings = Settings("xe", optim="muon", learning_rate=0.01, weight_decay=0.1)
+    settings = Settings(stage="xe", optim="muon", learning_rate=0.01, weight_decay=0.1)
     layers = [weight for name, weight in theirs.named_parameters() if ".layers." in name and weight.ndim == 2]
     muon = torch.optim.Muon(layers, 0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
     rest = [weight for weight in theirs.parameters() if not any(weight is each for each in layers)]

@@ -19,7 +19,7 @@ CASES = {
 }
 SCRIPT = """
 import json, os, signal, sys
-from modeling_sea.training.run import Run
+from modeling_sea.training.run.loop import Run
 from sea_cli.main import main
 for words in json.loads(sys.argv[1]):
     assert main(words) == 0

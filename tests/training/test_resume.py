@@ -10,12 +10,11 @@ import time
 import pytest
 import torch
 
-from modeling_sea.training import losses, recipe_files
-from modeling_sea.training.folder_guards import claimed
-from modeling_sea.training.run import Run
-from modeling_sea.training.run_folder import RunFolder
+from modeling_sea.training import losses, settings, validation
+from modeling_sea.training.run.folder import RunFolder
+from modeling_sea.training.run.loop import Run
 from sea_cli.main import main
-from tests.training.runs import assert_same_run, command, latest, record, train
+from tests.training.runs import assert_same_run, command, first_moment, latest, record, relative_gap, train
 
 SCHEDULE = "--max_steps 14 --gradient_accumulation_steps 2 --patience 99"
 
@@ -117,7 +116,7 @@ def test_a_checkpoint_that_was_cut_short_is_passed_over(stage, flags, unbroken, 
     assert train(stage, tmp_path, flags, f"{SCHEDULE} --save_total_limit 2") == 0
     os.truncate(tmp_path / "checkpoints/checkpoint-14/optimizer.pt", 100)
     assert train(stage, tmp_path, flags, SCHEDULE) == 0
-    assert "checkpoint-14 is incomplete" in capsys.readouterr().err
+    assert "checkpoint-14/optimizer.pt is damaged" in capsys.readouterr().err
     assert_same_run(tmp_path, unbroken / stage)
 
 
@@ -161,7 +160,7 @@ def test_repeating_a_finished_run_changes_nothing(stage, flags, unbroken, tmp_pa
 
 
 def test_a_folder_in_use_is_refused(stage, flags, tmp_path, capsys):
-    with claimed(tmp_path):
+    with RunFolder(tmp_path).claimed():
         assert train(stage, tmp_path, flags) == 1
     assert "in use by another run" in capsys.readouterr().err
 
@@ -171,9 +170,10 @@ def test_a_run_cannot_be_ended_at_a_step_that_it_has_passed(stage_flags, tmp_pat
     with monkeypatch.context() as patch:
         at_step(patch, 3, lambda run: os.kill(os.getpid(), signal.SIGTERM))
         assert train("xe", tmp_path, flags) == 128 + signal.SIGTERM
-    assert train("xe", tmp_path, flags, "--max_steps 3") == 1
-    assert "give --max_steps 4" in capsys.readouterr().err
-    assert train("xe", tmp_path, flags, "--max_steps 4") == 0
+    assert train("xe", tmp_path, flags, "--max_steps 2") == 1
+    assert "give --max_steps 3" in capsys.readouterr().err
+    assert train("xe", tmp_path, flags, "--max_steps 3") == 0
+    assert record(tmp_path)["finished"] and record(tmp_path)["best"]["step"] == 3
 
 
 def test_a_run_from_before_a_setting_existed_resumes(stage, flags, unbroken, tmp_path):
@@ -196,8 +196,37 @@ def test_a_run_keeps_its_recipe_when_a_release_retunes_it(tiny_flags, tmp_path, 
     assert train("xe", tmp_path / "old", tiny_flags, "--max_steps 1") == 0
     retuned = tmp_path / "small.yaml"
     retuned.write_text("xe: {learning_rate: 0.5}")
-    monkeypatch.setitem(recipe_files._SHIPPED, "small", retuned)
+    monkeypatch.setitem(settings._SHIPPED, "small", retuned)
     for name in ("old", "new"):
         assert train("xe", tmp_path / name, tiny_flags, "--max_steps 1") == 0
     assert record(tmp_path / "old")["settings"]["learning_rate"] < 0.5
     assert record(tmp_path / "new")["settings"]["learning_rate"] == 0.5
+
+
+def test_a_signal_during_validation_saves_at_once_and_the_resumed_run_validates(
+    stage, flags, unbroken, tmp_path, monkeypatch
+):
+    def signalled(*args, caption=validation.caption_inputs):
+        signal.raise_signal(signal.SIGTERM)
+        return caption(*args)
+
+    with monkeypatch.context() as patch:
+        at_step(patch, 14, lambda run: patch.setattr(validation, "caption_inputs", signalled))
+        assert train(stage, tmp_path, flags, SCHEDULE) == 128 + signal.SIGTERM
+    assert latest(tmp_path).name == "checkpoint-14" and "eval_cider" not in record(tmp_path)["history"][-1]
+    assert train(stage, tmp_path, flags, SCHEDULE) == 0
+    assert_same_run(tmp_path, unbroken / stage)
+
+
+def test_running_out_of_memory_midway_names_a_remedy_that_resumes(
+    stage, flags, tmp_path, monkeypatch, capsys
+):
+    extra = "--max_steps 4 --save_steps 2 --dropout 0" + " --search beam" * (stage == "scst")
+    with monkeypatch.context() as patch:
+        at_step(patch, 4, lambda run: torch.empty(2**55))
+        assert train(stage, tmp_path / "cut", flags, extra) == 1
+    assert "cpu ran out of memory. Raise --gradient_accumulation_steps" in capsys.readouterr().err
+    assert train(stage, tmp_path / "cut", flags, f"{extra} --gradient_accumulation_steps 2") == 0
+    assert "checkpoint-2" in capsys.readouterr().err
+    assert train(stage, tmp_path / "whole", flags, extra) == 0
+    assert relative_gap(first_moment(tmp_path / "cut"), first_moment(tmp_path / "whole")) < 1e-3

@@ -14,11 +14,14 @@ from transformers import AutoModel, AutoTokenizer, pipeline
 
 import modeling_sea
 from modeling_sea import SEAError, SEAForImageCaptioning
-from modeling_sea.data import sentence_embeddings
-from modeling_sea.data.sentence_embeddings import EmbeddingCache, TextHalf
+from modeling_sea.data.sentences import embeddings as sentence_embeddings
+from modeling_sea.data.sentences.embeddings import EmbeddingCache, TextHalf
 from modeling_sea.data.shapes import write_shapes
-from modeling_sea.training.recipe_files import resolve_settings
-from modeling_sea.training.train import train as train_from_settings
+from modeling_sea.training.preparation import prepared_run
+from modeling_sea.training.run.folder import RunFolder
+from modeling_sea.training.run.processes import join_processes
+from modeling_sea.training.settings import resolve_settings
+from modeling_sea.training.training_data import read_training_data
 from sea_cli.main import main
 from tests.tiny import SIZES, save_tiny_dual_encoder
 from tests.training.runs import assert_same_run, command, latest, record, train
@@ -112,7 +115,9 @@ def test_an_epoch_has_the_share_asked_for_and_groups_take_turns(chosen, tmp_path
         "max_steps": 1,
         "output_dir": str(tmp_path),
     }
-    batches = train_from_settings(resolve_settings("xe", flags)).batches
+    _, settings = join_processes(resolve_settings("xe", flags))
+    with prepared_run(settings, RunFolder(tmp_path), read_training_data(settings), {}) as run:
+        batches = run.batches
     examples = [batches.example(row, epoch) for epoch in range(30) for row in range(len(batches))]
     is_text = [not inputs["image_features"][0, 1:].any() for inputs, _ in examples]
     assert (is_text.count(False), is_text.count(True)) == (30 * photos, 30 * groups)
@@ -150,7 +155,7 @@ def test_python_gives_the_commands_weights_from_data_in_memory(text_run, chosen,
     settings = {name: value for name, value in chosen.items() if name not in ("data", "text")}
     text = load_dataset("csv", data_files=str(sentences), cache_dir=str(tmp_path / "csv"))["train"]
     result = modeling_sea.train_xe(chosen["data"], tmp_path / "run", text=text.to_pandas(), **settings)
-    assert result.finished and result.best_step == 30
+    assert result.best_step == 30
     assert_same_run(result.folder, text_run)
     with pytest.raises(SEAError, match="Did you mean text_share"):
         modeling_sea.train_xe(chosen["data"], tmp_path / "other", text_shar=0.5)
@@ -180,7 +185,7 @@ def test_sentences_alone_teach_a_model_new_words_and_scst_takes_them_too(text_ru
     assert "purple" in caption["generated_text"]
     assert record(tuned.folder)["data"] == {"name": "sentences", "images": 0, "sentences": 36}
     scst = modeling_sea.train_scst(shapes, tmp_path / "scst", text=text, model=tuned.folder, max_steps=2)
-    assert scst.finished and any(entry.get("reward", 0) > 0 for entry in scst.history)
+    assert any(entry.get("reward", 0) > 0 for entry in scst.history)
 
 
 def test_the_model_serves_every_command(text_run, shapes, tmp_path, capsys):

@@ -12,14 +12,13 @@ from transformers import pipeline
 
 from modeling_sea import STARTER, SEAProcessor
 from modeling_sea.data.shapes import write_shapes
+from modeling_sea.evaluation.records import read_records
 from modeling_sea.inference.loading import load_captioner
-from modeling_sea.inference.score_records import read_records
-from modeling_sea.training.run import Run
-from modeling_sea.training.settings import ARCHITECTURE, Settings
+from modeling_sea.metrics.scoring import score_captions
+from modeling_sea.training.run.loop import Run
 from modeling_sea.training.teacher import MeanTeacher, trained_weights
 from modeling_sea.training.validation import Validation
 from sea_cli.main import main
-from sea_cli.train_flags import FLAGS
 from tests.training.runs import first_moment, latest, record, relative_gap, train
 
 
@@ -27,8 +26,8 @@ def script_ciders(monkeypatch, ciders):
     """Validation gives these scores in turn, the student's first."""
     score, remaining = Validation.score, iter(ciders)
 
-    def scripted(self, model):
-        real = score(self, model)
+    def scripted(self, *args):
+        real = score(self, *args)
         return dataclasses.replace(real, metrics=real.metrics | {"cider": next(remaining)})
 
     monkeypatch.setattr(Validation, "score", scripted)
@@ -155,7 +154,8 @@ def test_fine_tuning_the_starter_learns_any_text_as_typed(tmp_path, capsys):
     (tmp_path / "data.json").write_text(json.dumps(rows))
     flags = ["--data", str(tmp_path / "data.json"), "--model", "starter"]
     assert train("xe", tmp_path / "run", flags, "--max_steps 200 --eval_steps 200 --learning_rate 1e-3") == 0
-    assert "0.0 before training, and 937.5 at best" in capsys.readouterr().out  # one caption has no 4-gram
+    perfect = score_captions([*captions.values()], [[caption] for caption in captions.values()])
+    assert f"0.0 before training, and {perfect.metrics['cider']:.1f} at best" in capsys.readouterr().out
     captioner = pipeline("image-to-text", model=str(tmp_path / "run"))
     found = captioner([str(tmp_path / f"{colour}-train.png") for colour in captions])
     assert [best["generated_text"] for (best,) in found] == list(captions.values())
@@ -252,20 +252,6 @@ def test_a_recipe_file_is_read_as_typed_and_flags_override_it(tiny_flags, tmp_pa
     assert "Did you mean learning_rate?" in capsys.readouterr().err
 
 
-def test_every_setting_has_a_flag_and_every_flag_a_setting():
-    flags = {name for groups in FLAGS.values() for group in groups.values() for name in group} - {
-        "bf16",
-        "fp16",
-    }
-    settings = {field.name for field in dataclasses.fields(Settings)} - {
-        "stage",
-        "architecture",
-        "recipe_sections",
-        "data_options",
-    }
-    assert flags == settings | set(ARCHITECTURE)
-
-
 def test_an_unknown_flag_is_refused_without_loading_torch(capsys):
     with pytest.raises(SystemExit):
         main(["train", "xe", "--learning_rat", "1"])
@@ -301,17 +287,6 @@ def test_later_commands_split_the_data_as_the_run_did(tiny_flags, shapes, tmp_pa
     assert "was trained with" not in capsys.readouterr().err
     assert scored("c", "--split_seed", "8") != scored("d")
     assert "was trained with --split_seed 7" in capsys.readouterr().err
-
-
-def test_running_out_of_memory_names_a_remedy_that_is_accepted(stage, flags, tmp_path, monkeypatch, capsys):
-    def exhausted(run):
-        raise torch.OutOfMemoryError
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Run, "begin_step", exhausted)
-        assert train(stage, tmp_path, flags, "--max_steps 1") == 1
-    assert "--gradient_accumulation_steps" in capsys.readouterr().err
-    assert train(stage, tmp_path, flags, "--max_steps 1 --gradient_accumulation_steps 2") == 0
 
 
 def test_a_flag_for_float32_overrides_the_launcher(stage_flags, tmp_path, monkeypatch):

@@ -1,0 +1,40 @@
+"""A DataFrame or a list of records, whose images may be pictures and not names."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import datasets
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from modeling_sea.data.readers.entries import Entry, record_entries
+from modeling_sea.data.stored_images import store_embedded
+from modeling_sea.model.images import open_image
+from sea_settings.data import DataOptions
+
+
+def read_records(table: pd.DataFrame | Sequence[Any], options: DataOptions) -> list[Entry]:
+    rows = table.to_dict("records") if isinstance(table, pd.DataFrame) else table
+    records = (
+        {str(key): _as_json(value) for key, value in row.items()} if isinstance(row, Mapping) else row
+        for row in rows
+    )
+    numbered = ((f"The data, row {number}", record) for number, record in enumerate(records, 1))
+    return record_entries(numbered, options, "The data")
+
+
+def _as_json(value: Any) -> Any:
+    """A picture becomes the path of a file that holds it."""
+    if getattr(value, "ndim", 0) > 1:
+        value = open_image(value)
+    if isinstance(value, Image.Image | bytes):
+        value = datasets.Image().encode_example(value)
+    if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
+        return str(store_embedded(value["bytes"], value["path"] or "")) if value["bytes"] else value["path"]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return list(value) if isinstance(value, tuple) else None if value is pd.NA else value

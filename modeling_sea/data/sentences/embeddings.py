@@ -1,0 +1,128 @@
+"""Embeds sentences with the text half of a model's tower, into a disk cache."""
+
+import logging
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+from transformers import AutoTokenizer, CLIPTextModelWithProjection, SiglipTextModel
+
+from modeling_sea.data.features import filled_alone, short_digest
+from modeling_sea.files.prefetch import in_batches
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.fingerprint import fingerprint
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.tower_transformers import TransformersLibrary, as_cell, without_false_alarms
+
+logger = logging.getLogger(__name__)
+
+_GROUPS_PER_COMMIT = 256
+
+
+def joined(group: Sequence[str]) -> str:
+    """One pass over a photo's sentences finds the photo as well as the mean of a pass for each."""
+    return " ".join(" ".join(group).split())
+
+
+class TextHalf:
+    def __init__(self, model: SEAForImageCaptioning) -> None:
+        name, source = model.config.vision_tower, model.config.tower_source
+        assert name
+        hub = {"revision": source["revision"]} if source else {}
+        whole = TransformersLibrary(name).whole_config(hub)
+        config, self.is_siglip = whole.text_config, whole.model_type == "siglip"
+        if not self.is_siglip:
+            config.projection_dim = whole.projection_dim
+        kind = SiglipTextModel if self.is_siglip else CLIPTextModelWithProjection
+        with without_false_alarms():
+            network, report = kind.from_pretrained(
+                name, config=config, dtype=torch.float32, output_loading_info=True, **hub
+            )
+        if report["missing_keys"]:
+            raise SEAError(f"The tower {name!r} lacks the weights of its text half, which `text` needs.")
+        self.network, self.width = network.to(model.device), model.config.feature_size
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(name, **hub)
+        except (OSError, ValueError, TypeError) as error:
+            raise SEAError(f"The tower {name!r} has no tokenizer, which `text` needs.") from error
+
+    @torch.no_grad()
+    def __call__(self, texts: list[str]) -> Tensor:
+        tokens = self.tokenizer(
+            texts,
+            padding="max_length" if self.is_siglip else True,  # SigLIP's embedding is that of the last pad
+            max_length=self.network.config.max_position_embeddings,
+            truncation=True,
+            return_tensors="pt",
+        )
+        output = self.network(tokens["input_ids"].to(self.network.device))
+        return as_cell(output.pooler_output if self.is_siglip else output.text_embeds, self.width).cpu()
+
+
+class EmbeddingCache:
+    """Float16 embeddings in one SQLite file, keyed by their text.
+
+    Filling resumes where it stopped, and any runs and files that share a sentence share its embedding.
+    """
+
+    def __init__(self, root: Path, model: SEAForImageCaptioning, bf16: bool = False) -> None:
+        assert model.tower is not None
+        self.model, self.bf16 = model, bf16
+        identity = short_digest([model.tower.name, fingerprint(model.tower)])
+        self.path = root / f"sentences-{identity}{'-bf16' * bf16}.sqlite"
+        root.mkdir(parents=True, exist_ok=True)
+        self._lock = threading.Lock()  # batches are loaded in threads
+        self._connection = sqlite3.connect(self.path, timeout=600, check_same_thread=False)
+        weakref.finalize(self, self._connection.close)
+        with self._database() as database:
+            database.execute("CREATE TABLE IF NOT EXISTS embeddings (key PRIMARY KEY, embedding)")
+
+    def fill(self, *sources: Iterable[Sequence[str]], progress: bool) -> None:
+        """Each source is read twice. The text half is loaded only if needed, and dropped after."""
+        with filled_alone(self.path):
+            if not (count := sum(1 for _ in self._missing(sources))):
+                return
+            logger.info(f"Embedding {count:,} groups of sentences, into {self.path}.")
+            embed, device = TextHalf(self.model), self.model.device
+            missing = tqdm(self._missing(sources), "Sentences", count, disable=not progress)
+            for texts in in_batches(missing, _GROUPS_PER_COMMIT):
+                with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+                    found = [embed(part) for part in in_batches(texts, 16 if device.type == "cpu" else 256)]
+                self.store(texts, torch.cat(found))
+
+    def store(self, texts: Sequence[str], embeddings: Tensor) -> None:
+        rows = zip(map(short_digest, texts), map(np.ndarray.tobytes, embeddings.half().numpy()), strict=True)
+        with self._database() as database:
+            database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
+
+    def load(self, groups: Iterable[Sequence[str]]) -> Tensor:
+        """(groups, feature_size)"""
+        rows = [np.frombuffer(self._find(joined(group)), np.float16) for group in groups]
+        return torch.from_numpy(np.stack(rows)).float()
+
+    def _missing(self, sources: Iterable[Iterable[Sequence[str]]]) -> Iterator[str]:
+        return (text for groups in sources for text in map(joined, groups) if not self._find(text))
+
+    def _find(self, text: str) -> bytes:
+        with self._database() as database:
+            rows = database.execute("SELECT embedding FROM embeddings WHERE key = ?", [short_digest(text)])
+            return b"".join(embedding for (embedding,) in rows)
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
+        try:
+            with self._lock, self._connection:
+                yield self._connection
+        except sqlite3.DatabaseError as error:
+            raise SEAError(
+                f"The cache {self.path} cannot be used: {error}.\nDelete it, or choose a `feature_cache_dir`."
+            ) from error

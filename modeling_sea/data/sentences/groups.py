@@ -1,0 +1,154 @@
+"""The sentences of each unseen photo, kept on disk so that memory does not grow with them."""
+
+import hashlib
+import json
+import logging
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from typing import Any, NamedTuple, overload
+
+from modeling_sea.data.faults import MAX_CAPTION_CHARACTERS
+from modeling_sea.data.image_names import stem
+from modeling_sea.data.readers.entries import Entry
+from modeling_sea.data.readers.grids import unnumbered
+from modeling_sea.data.sentences.sources import SentenceSource, read_sentences
+from modeling_sea.data.splits import split_name
+from modeling_sea.model.caption_text import write_in_style
+from modeling_sea.model.errors import SEAError
+from sea_settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+MAX_GROUP_SENTENCES = 100
+
+# Rows with one name come together, at the place of the first. A row with no name is a group of its own.
+_IN_GROUPS = """
+    SELECT coalesce(first, entries.rowid) AS place, sentences, coalesce(left_out, is_held), origin
+    FROM entries LEFT JOIN (
+        SELECT name, min(rowid) AS first, max(is_held) AS left_out FROM entries GROUP BY name
+    ) USING (name) ORDER BY place, entries.rowid
+"""
+
+
+class SentenceGroups(Sequence[list[str]]):
+    def __init__(self, groups: Iterable[list[str]]) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)  # a file that no kill leaves behind
+        weakref.finalize(self, self._database.close)
+        self._lock = threading.Lock()  # batches are loaded in threads
+        self._database.execute("CREATE TABLE groups (sentences)")
+        self._count, self.sentences, digest = 0, 0, hashlib.sha256()
+        for group in groups:
+            self._database.execute("INSERT INTO groups VALUES (?)", [text := json.dumps(group)])
+            digest.update(text.encode())
+            self._count, self.sentences = self._count + 1, self.sentences + len(group)
+        self.digest = digest.hexdigest()
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, index: int) -> list[str]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[list[str]]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        rows = range(1, self._count + 1)[index]
+        return self._row(rows) if isinstance(rows, int) else [self._row(row) for row in rows]
+
+    def _row(self, row: int) -> list[str]:
+        with self._lock:
+            found = self._database.execute("SELECT sentences FROM groups WHERE rowid = ?", [row]).fetchone()
+        return json.loads(found[0])
+
+
+class _HeldOut(NamedTuple):
+    photos: set[str]
+    captions: set[str]
+
+    def includes(self, entry: Entry) -> bool:
+        if names := {_photo(name) for name in (entry.name, entry.image_id) if name}:
+            return not self.photos.isdisjoint(names)
+        return any(write_in_style(caption, "plain") in self.captions for caption in entry.captions if caption)
+
+
+def _photo(name: str) -> str:
+    """So that 139 and `photos\\000139.jpg#0` are one."""
+    return stem(unnumbered(name).replace("\\", "/")).lstrip("0")
+
+
+def read_sentence_groups(
+    sources: Sequence[SentenceSource],
+    options: DataOptions,
+    held_out: Collection[str] = (),
+    skip_bad: bool = False,
+    held_out_captions: Iterable[str] = (),
+) -> SentenceGroups:
+    """Leaves out the photos that `held_out` names, and those that a source itself does not train on.
+
+    A row that names no photo is left out if it has one of `held_out_captions`.
+    """
+    held = _HeldOut({*map(_photo, held_out)}, {write_in_style(text, "plain") for text in held_out_captions})
+    return SentenceGroups(group for source in sources for group in _groups(source, options, held, skip_bad))
+
+
+def _groups(
+    source: SentenceSource, options: DataOptions, held: _HeldOut, skip_bad: bool
+) -> Iterator[list[str]]:
+    label = os.fspath(source) if isinstance(source, str | os.PathLike) else "The text"
+    rows = (_row(entry, held, skip_bad) for entry in read_sentences(source, options))
+    kept = left_out = 0
+    for _, found in groupby(_in_groups(rows), key=lambda row: row[0]):
+        group: list[str] = []
+        for _, sentences, is_held, origin in found:
+            group += json.loads(sentences)
+            if len(group) > MAX_GROUP_SENTENCES and not is_held:
+                raise SEAError(
+                    f"{json.loads(origin)}: one photo has over {MAX_GROUP_SENTENCES} sentences, which is the "
+                    "limit. Give each photo an id of its own, or each sentence a row with no id."
+                )
+        if is_held:
+            left_out += len(group)
+        elif group:
+            kept += 1
+            yield group
+    if not kept:
+        raise SEAError(f"{label} holds no sentences{' but those of held-out photos' * bool(left_out)}.")
+    if left_out:
+        logger.info(f"{label}: {left_out:,} sentences are left out, as their photos are not for training.")
+
+
+def _in_groups(rows: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    with closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE entries (name, sentences, is_held, origin)")
+        database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
+        for row in database.execute(_IN_GROUPS):  # noqa: UP028 (closing the cursor late would fail)
+            yield row
+
+
+def _row(entry: Entry, held: _HeldOut, skip_bad: bool) -> tuple[str | None, str, bool, str]:
+    sentences = []
+    for sentence in filter(None, entry.captions):
+        if not (fault := _fault(sentence)):
+            sentences.append(sentence)
+        elif skip_bad:
+            logger.warning(f"`skip_bad=True` leaves out a sentence: {entry.where} {fault}.")
+        else:
+            raise SEAError(f"{entry.where} {fault}. Mend it, or leave it out with `skip_bad=True`.")
+    is_held = held.includes(entry) or split_name(entry.split or "train") != "train"
+    # As JSON, since SQLite refuses a name that is not valid Unicode.
+    return (
+        json.dumps(unnumbered(entry.name)) if entry.name else None,
+        json.dumps(sentences),
+        is_held,
+        json.dumps(entry.where),
+    )
+
+
+def _fault(sentence: str) -> str | None:
+    if len(sentence) > MAX_CAPTION_CHARACTERS:
+        return f"has {len(sentence):,} characters, and the limit is {MAX_CAPTION_CHARACTERS:,}"
+    return None if sentence.encode(errors="ignore").decode() == sentence else "is not valid Unicode"

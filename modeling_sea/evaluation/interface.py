@@ -1,0 +1,123 @@
+"""`evaluate`: captions a split, and scores the captions."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from transformers import Pipeline
+
+from modeling_sea.data.annotations import Pairs, data_name
+from modeling_sea.data.readers.sources import Source
+from modeling_sea.data.settings_check import checked
+from modeling_sea.data.splits import split_name
+from modeling_sea.evaluation.records import ScoreKeeper
+from modeling_sea.evaluation.result import Evaluation, Subject, assess, claimed_output, describe_overlap
+from modeling_sea.evaluation.trained_splits import read_as_trained, stored_trained_images
+from modeling_sea.files.prefetch import with_progress
+from modeling_sea.inference.devices import choose_device
+from modeling_sea.inference.loading import load_models, locate_model, without_loading_bars
+from modeling_sea.inference.streaming import Decoding, Result, caption_images
+from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.hub_export import find_processor
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+Name: TypeAlias = str | os.PathLike[str]
+
+
+@without_loading_bars()
+def evaluate(
+    model: Name | Sequence[Name] | SEAForImageCaptioning | Pipeline,
+    data: Source,
+    split: str = "test",
+    *,
+    processor: SEAProcessor | None = None,
+    skip_bad: bool = False,
+    device: str | None = None,
+    batch_size: int | None = None,
+    num_beams: int | None = None,
+    max_new_tokens: int | None = None,
+    float32: bool = False,
+    tokenization: str = "auto",
+    meteor: bool = False,
+    spice: bool = False,
+    output_dir: Name | Callable[[list[str]], Path] | None = None,
+    overwrite: bool = False,
+    keep_scores: bool = False,
+    **options: Any,
+) -> Evaluation:
+    """Caption a split and score it, as `sea evaluate` does. Nothing is written unless that is asked for.
+
+    Args:
+        model: A name or a folder, a list of them for an ensemble, a loaded model or a pipeline.
+        data: Whatever `load_captions` takes or gives.
+        split: A split's name, or "all".
+        processor: For a loaded model. By default, the one that was saved beside it.
+        output_dir: Where to write the predictions and the report, which is checked before the work begins.
+            A function may make the folder from the names of the model, the data and the split.
+        keep_scores: Add the scores to the folder that `model` names, for its card.
+        options: The data flags by name, such as `images="photos"`.
+    """
+    decoding, reading = Decoding(num_beams, max_new_tokens, float32=float32), checked(DataOptions, options)
+    if isinstance(model, Pipeline):
+        model, processor = model.model, processor or model.processor
+    if isinstance(model, SEAForImageCaptioning):
+        locations, trained = [], {model.name_or_path: model.trained_images}
+    else:
+        locations = [locate_model(name) for name in (model if isinstance(model, list | tuple) else [model])]  # type: ignore[arg-type]
+        trained = {location: stored_trained_images(location) for location in locations}
+    annotations = read_as_trained(data, reading, trained)
+    pairs = annotations.usable([split], skip_bad).pairs(split)
+    choose_tokenizer(tokenization, pairs.captions)
+    name = " + ".join(data_name(each) if each else "The model" for each in locations or trained)
+
+    with ExitStack() as stack:
+        if callable(output_dir):
+            output_dir = output_dir([name, Path(annotations.name).stem, split_name(split)])
+        if output_dir is not None:
+            stack.enter_context(claimed_output(Path(output_dir), overwrite))
+        if isinstance(model, SEAForImageCaptioning):
+            processor = processor or find_processor(model, token=None)
+            model = model.to(choose_device(device)) if device else model
+        else:
+            model, processor = load_models(locations, device)
+        if processor is None or model.tower is None:
+            raise SEAError("This model has no vision tower: it takes image features, not images.")
+        keeper = ScoreKeeper(model) if keep_scores and len(locations) == 1 else None
+
+        results = caption_images(model, processor, pairs.images, decoding, batch_size=batch_size)
+        pairs, captions = _readable(pairs, with_progress(results, len(pairs.images)), skip_bad)
+        subject = Subject(annotations.name, split_name(split), pairs)
+        scoring = {"tokenization": tokenization, "meteor": meteor, "spice": spice}
+        evaluation = assess(model, subject, captions, decoding, name, **scoring)
+        logger.log(
+            logging.WARNING if evaluation.trained_on else logging.INFO, describe_overlap(evaluation.record)
+        )
+        if keeper:
+            keeper.keep(evaluation.record)
+        if output_dir is not None:
+            logger.info(f"Report and predictions: {evaluation.write(Path(output_dir))}")
+    return evaluation
+
+
+def _readable(pairs: Pairs, results: Iterable[Result], skip_bad: bool) -> tuple[Pairs, list[str]]:
+    """Damage past an image's header comes to light only here."""
+    captions, unreadable = [], set()
+    for result in results:
+        if not result.error:
+            captions.append(result.captions[0].text)
+        elif skip_bad:
+            logger.warning(f"`skip_bad=True` leaves out an image: {result.error!r}")
+            unreadable.add(result.image)
+        else:
+            raise SEAError(
+                f"{result.error}\n`sea inspect` lists such images, and `skip_bad=True` leaves them out."
+            )
+    return pairs.without(unreadable), captions

@@ -1,0 +1,152 @@
+"""From a model's captions of a split to its scores: for `evaluate`, validation and the ablations alike."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from modeling_sea.data.annotations import Pairs
+from modeling_sea.data.features import short_digest
+from modeling_sea.evaluation.predictions import write_predictions
+from modeling_sea.evaluation.records import ScoreRecord
+from modeling_sea.evaluation.report import render_report
+from modeling_sea.evaluation.trained_splits import digests_of
+from modeling_sea.files.atomic import staged
+from modeling_sea.files.locks import locked
+from modeling_sea.files.places import prepare
+from modeling_sea.inference.streaming import Decoding
+from modeling_sea.metrics.endings import bad_ending_share
+from modeling_sea.metrics.scoring import Scores, metric_title, score_captions
+from modeling_sea.model.fingerprint import weights_fingerprint
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.trained_images import TRAINED_IMAGES_FILE
+
+PREDICTIONS_FILE, REPORT_FILE = "predictions.json", "report.html"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a model is scored on."""
+
+    data: str
+    split: str
+    pairs: Pairs
+    has_files: bool = True  # or its images are held-out sentences
+
+    @cached_property
+    def digests(self) -> list[bytes]:
+        return digests_of(self.pairs.images) if self.has_files else [b""] * len(self.pairs.images)
+
+    @cached_property
+    def content(self) -> str:
+        return short_digest(sorted(zip(map(bytes.hex, self.digests), self.pairs.captions, strict=True)))
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """A model's captions of one split, and their scores."""
+
+    model: str
+    record: ScoreRecord
+    scores: Scores
+    predictions: list[dict[str, Any]]  # each image's `image`, `image_id`, `caption`, `references` and `cider`
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """×100, as papers print them."""
+        return self.record.metrics
+
+    @property
+    def trained_on(self) -> int | None:
+        """How many of the images the model had learned from. None if it does not record that."""
+        return self.record.trained_on
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write `predictions.json` and `report.html`, and return the report's path."""
+        with claimed_output(Path(folder), overwrite):
+            return self.write(Path(folder))
+
+    def write(self, folder: Path) -> Path:
+        """Both files or neither, in a folder that has been claimed."""
+        page = render_report(self.model, self.record, self.scores.notes, self.predictions)
+        with staged(folder / REPORT_FILE) as partial:
+            partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+            self.write_predictions(folder / PREDICTIONS_FILE)
+        return folder / REPORT_FILE
+
+    def write_predictions(self, path: Path) -> None:
+        write_predictions(
+            path, *([each[key] for each in self.predictions] for key in ("image_id", "caption"))
+        )
+
+    def __repr__(self) -> str:
+        record = self.record
+        return "\n".join(
+            [
+                f"{self.model} on {record.data}, {record.split} split: {record.images:,} images",
+                *(f"  {metric_title(name):8}{value:8.2f}" for name, value in self.metrics.items()),
+                f"{record.bad_endings:.1%} of the captions end badly.",
+                describe_overlap(record),
+                *self.scores.notes,
+            ]
+        )
+
+
+@contextmanager
+def claimed_output(folder: Path, overwrite: bool) -> Iterator[None]:
+    def check() -> None:
+        for name in (PREDICTIONS_FILE, REPORT_FILE):
+            prepare(folder / name, "output_dir", overwrite)
+
+    check()  # before the lock, so that a refusal leaves nothing behind
+    with locked(
+        folder / ".evaluation.lock",
+        f"Another evaluation is writing to {folder}. Choose another `output_dir`.",
+    ):
+        check()
+        yield
+
+
+def describe_overlap(record: ScoreRecord) -> str:
+    if record.trained_on is None:
+        return (
+            f"It is not known whether the model trained on these images: {TRAINED_IMAGES_FILE} does not say."
+        )
+    if not record.trained_on:
+        return f"The model trained on none of these {record.images:,} images."
+    return (
+        f"The model trained on {record.trained_on:,} of these {record.images:,} images, "
+        "so its scores are higher than on new ones."
+    )
+
+
+def assess(
+    model: SEAForImageCaptioning,
+    subject: Subject,
+    captions: Sequence[str],
+    decoding: Decoding,
+    name: str = "",
+    **scoring: Any,
+) -> Evaluation:
+    """`scoring` holds the options of `score_captions`."""
+    scores = score_captions(captions, subject.pairs.captions, **scoring)
+    if model.device.type == "cpu":  # where it changes nothing
+        decoding = replace(decoding, float32=False)
+    record = ScoreRecord(
+        weights=weights_fingerprint(model),
+        data=subject.data,
+        split=subject.split,
+        images=len(captions),
+        metrics=scores.metrics,
+        bad_endings=bad_ending_share(captions),
+        tokenization=scores.tokenization,
+        decoding=decoding.settings(model),
+        content=subject.content,
+        trained_on=model.trained_images.count(subject.digests),
+    )
+    columns = ("image", "image_id", "references", "caption", "cider")
+    rows = zip(*subject.pairs, captions, scores.cider_per_image, strict=True)
+    return Evaluation(name, record, scores, [dict(zip(columns, row, strict=True)) for row in rows])

@@ -1,0 +1,87 @@
+"""Keeps a model's test images unseen, by splitting its data the way that its training did."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from transformers.utils import cached_file
+
+from modeling_sea.data.annotations import Annotations, data_name, read_annotations
+from modeling_sea.data.readers.sources import Source
+from modeling_sea.evaluation.records import RUN_FILE
+from modeling_sea.files.prefetch import map_ahead
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.trained_images import TRAINED_IMAGES_FILE, TrainedImages, image_digest
+from sea_settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+_MOST_COMPARED = 500
+
+
+def digests_of(images: Sequence[str]) -> list[bytes]:
+    return list(map_ahead(image_digest, images, 64))
+
+
+def stored_trained_images(location: str) -> TrainedImages:
+    """Of a model's folder or Hub id, without loading it."""
+    try:
+        found = cached_file(location, TRAINED_IMAGES_FILE)
+    except OSError:
+        found = None
+    return TrainedImages.read(Path(found) if found else None)
+
+
+def read_as_trained(data: Source, options: DataOptions, models: dict[str, TrainedImages]) -> Annotations:
+    """Read `data`, with any split option that was not given taken from the training of `models`.
+
+    That is done for data with the name that a run's had, and for any data where it holds out fewer of a
+    model's training images.
+    """
+    given = {name: value for name, value in options.splits.items() if name in options.model_fields_set}
+    for location in reversed(models):
+        options = options.but(**_splits_of_run(location, data_name(data), given) | given)
+    annotations = read_annotations(data, options)
+    for location, trained in models.items():
+        theirs = options.but(**trained.splits | given)
+        if theirs.splits != options.splits and (leaks := _leaks(annotations, trained)):
+            try:
+                other = read_annotations(data, theirs)
+            except SEAError:  # it lacks a column that the model's data had
+                continue
+            if _leaks(other, trained) < leaks:
+                changed = (
+                    f"`{name}={value!r}`" for name, value in theirs.splits.items() - options.splits.items()
+                )
+                logger.info(f"The data is split as it was to train {location}: {' '.join(sorted(changed))}.")
+                return other
+    return annotations
+
+
+def _leaks(annotations: Annotations, trained: TrainedImages) -> float:
+    """The share of the held-out images that were trained on."""
+    held_out = annotations.held_out_images()
+    sample = held_out[:: 1 + len(held_out) // _MOST_COMPARED]
+    return (trained.count(digests_of(sample)) or 0) / max(len(sample), 1)
+
+
+def _splits_of_run(model: str, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    path = Path(model, RUN_FILE)
+    if not model or not path.is_file():
+        return {}
+    try:
+        run = json.loads(path.read_bytes())
+        if run["data"]["name"] != name:
+            return {}
+        trained = {key: run["settings"]["data_options"][key] for key in DataOptions().splits}
+    except (ValueError, KeyError, TypeError) as error:
+        raise SEAError(f"{path} is damaged. Restore it, or delete it to use the model alone.") from error
+    for key, value in trained.items():
+        if given.get(key, value) != value:
+            logger.warning(
+                f"{model} was trained with `{key}={value!r}`, so with {given[key]} "
+                "its training images may be scored as if they were new."
+            )
+    return trained

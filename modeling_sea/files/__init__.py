@@ -1,0 +1,1 @@
+"""Writing, locking, finding and reading files. It knows nothing of captions."""

@@ -1,0 +1,112 @@
+"""A file of captions that can be continued after a kill at any moment."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from modeling_sea.files.atomic import staged
+from modeling_sea.files.locks import locked
+from modeling_sea.inference.bulk.line_formats import choose_format
+from modeling_sea.inference.bulk.output_record import OutputRecord
+from modeling_sea.inference.bulk.worklist import Worklist
+from modeling_sea.inference.streaming import Decoding, Result
+from modeling_sea.model.download import is_url
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+
+
+class CaptionFile:
+    """The file itself is the only account of what is done, so no second one can disagree with it.
+
+    Entering takes its lock and refuses a file that is not ours, which needs no model.
+    """
+
+    _stream: BinaryIO
+
+    def __init__(self, path: str | Path, decoding: Decoding) -> None:
+        self._format = choose_format(Path(path), decoding.top)
+        self.path = Path(path).resolve()
+        self._decoding = decoding
+        self._lines = 0
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self.path.exists() and not self.path.is_file():
+            raise SEAError(f"`output` {self.path} is not a file. Give a file's name.")
+        self._earlier_record()  # before the lock, so that a refusal leaves nothing behind
+        busy = f"Another `sea caption` is writing {self.path}. Stop it, or give each its own `output`."
+        self._cleanup.enter_context(locked(self.path.with_name(f".{self.path.name}.lock"), busy))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
+
+    def was_begun_by(self, model: Path) -> bool:
+        """Told by a shipped model's provenance, so that it need not be loaded."""
+        earlier = self._earlier_record()
+        return earlier is not None and earlier.weights in (model / "provenance.json").read_text("utf-8")
+
+    def resume(self, work: Worklist, model: SEAForImageCaptioning, processor: SEAProcessor) -> None:
+        """Take what is captioned off `work`, and rewrite the file without the lines to be written again."""
+        record = OutputRecord.describe(self.path, model, processor, self._decoding)
+        earlier = self._earlier_record()
+        if earlier:
+            earlier.migrated(model, self._decoding).check_same_captions(record, self.path)
+        with staged(self.path, sole_writer=True) as partial:
+            with partial.open("wb") as self._stream:
+                self._stream.write(self._format.header.encode())
+                if earlier:
+                    shutil.copymode(self.path, partial)
+                    self._keep_lines(work, earlier, record)
+            record.write(self.path)
+        self._stream = self._cleanup.enter_context(self.path.open("ab"))
+        self._cleanup.callback(self._stream.write, self._format.footer.encode())
+
+    def add(self, result: Result) -> None:
+        if (line := self._format.write(result)) is not None:
+            self._write(line)
+            self._stream.flush()
+
+    def _write(self, line: str) -> None:
+        self._stream.write(f"{self._format.separator if self._lines else ''}{line}\n".encode())
+        self._lines += 1
+
+    def _keep_lines(self, work: Worklist, earlier: OutputRecord, record: OutputRecord) -> None:
+        for line, image, captioned in self._earlier_lines():
+            if not (is_url(image) or os.path.isabs(image)):
+                earlier.check_same_folder(record, self.path)
+            if captioned:
+                work.discard(image)
+            # An error stays only if its image is still there, and this run will not try it again.
+            if captioned or (image not in work and (is_url(image) or os.path.lexists(image))):
+                self._write(line)
+
+    def _earlier_lines(self) -> Iterator[tuple[str, str, bool]]:
+        form = self._format
+        with self.path.open("rb") as stream:
+            for number, raw in enumerate(stream, 1):
+                line = raw.rstrip(b"\r\n").removeprefix(form.separator.encode())
+                try:
+                    if number == 1 and form.header:
+                        if line != form.header.rstrip().encode():
+                            raise ValueError(line)
+                    elif line.strip() not in (b"", form.footer.rstrip().encode()) and not self._is_torn(raw):
+                        yield line.decode(), *form.read(line.decode())
+                except (ValueError, RecursionError) as error:
+                    raise SEAError(
+                        f"{self.path}, line {number}, is not as `sea caption` wrote it. "
+                        "Mend that line, or choose a new `output`."
+                    ) from error
+
+    def _is_torn(self, raw: bytes) -> bool:
+        """Whether this is the start of one of our lines. A power cut can leave zeros for the rest."""
+        opening = self._format.opening.encode()
+        start = raw.removeprefix(self._format.separator.encode()).rstrip(b"\0")[: len(opening)]
+        return not raw.endswith(b"\n") and opening.startswith(start)
+
+    def _earlier_record(self) -> OutputRecord | None:
+        return OutputRecord.read(self.path) if self.path.exists() and self.path.stat().st_size else None

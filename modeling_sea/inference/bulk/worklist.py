@@ -1,0 +1,109 @@
+"""The images that are still to be captioned, kept on disk so that memory does not grow with them."""
+
+import functools
+import hashlib
+import os
+import sqlite3
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from modeling_sea.data.image_names import is_image_name
+from modeling_sea.files.walking import walk
+from modeling_sea.model.download import is_url
+from modeling_sea.model.errors import SEAError
+
+
+class Found(NamedTuple):
+    name: str  # the path as it was typed, and what lies beneath it
+    relative: str  # without what was typed, so the same wherever the folder is mounted
+
+    def shard(self, count: int) -> int:
+        portable = unicodedata.normalize("NFC", self.relative).encode(errors="surrogatepass")
+        return int.from_bytes(hashlib.sha256(portable).digest()[:8]) % count
+
+
+def sample_photo() -> str:
+    """A portrait of Grace Hopper, in the public domain, that comes with matplotlib."""
+    from matplotlib import get_data_path  # slow to import
+
+    return os.path.join(get_data_path(), "sample_data", "grace_hopper.jpg")
+
+
+def check_exists(path: str) -> None:
+    if not is_url(path) and not os.path.exists(path):
+        raise SEAError(f"{path}: no such file or folder.")
+
+
+def find_images(path: str) -> Iterator[Found]:
+    """A URL or a file, whatever its suffix, or the images at any depth of a folder, in no set order."""
+    if is_url(path):
+        yield Found(path, path)
+    elif os.path.isdir(path):
+        yield from (Found(os.path.join(path, name), name) for name in walk(path) if is_image_name(name))
+    else:
+        yield Found(path, os.path.basename(path))
+
+
+_TABLE = "CREATE TABLE images (identity PRIMARY KEY, position, name, in_shard) WITHOUT ROWID"
+# A file that is reached twice keeps its first name, whatever order the system lists folders in.
+_ADD = """
+    INSERT INTO images VALUES (?1, ?2, ?3, ?4) ON CONFLICT (identity)
+    DO UPDATE SET name = ?3, in_shard = ?4 WHERE position = ?2 AND name > ?3
+"""
+
+
+class Worklist:
+    """Each image once: in the order of `paths`, and by name within a folder.
+
+    `shard` is (i, n), where i may count from 0 or from 1.
+    """
+
+    def __init__(self, paths: Sequence[str], shard: tuple[int, int] = (0, 1)) -> None:
+        for path in paths:
+            check_exists(path)
+        self._real_folder = functools.lru_cache(os.path.realpath)
+        self._database = sqlite3.connect("")  # a temporary file, which not even a kill leaves behind
+        self._database.execute(_TABLE)
+        index, count = shard
+        rows = (
+            (
+                self._identity(found.name),
+                position,
+                os.fsencode(found.name),
+                found.shard(count) == index % count,
+            )
+            for position, path in enumerate(paths)
+            for found in find_images(path)
+        )
+        self._database.executemany(_ADD, rows)
+        if not len(self):
+            self.close()
+            raise SEAError(f"There are no images (.jpg, .png, ...) in {paths[0]} or its subfolders.")
+        self._database.execute("DELETE FROM images WHERE NOT in_shard")
+
+    def __len__(self) -> int:
+        return self._database.execute("SELECT count(*) FROM images").fetchone()[0]
+
+    def __iter__(self) -> Iterator[str]:
+        for (name,) in self._database.execute("SELECT name FROM images ORDER BY position, name"):
+            yield os.fsdecode(name)
+
+    def __contains__(self, name: str) -> bool:
+        found = self._database.execute("SELECT 1 FROM images WHERE identity = ?", [self._identity(name)])
+        return found.fetchone() is not None
+
+    def discard(self, name: str) -> None:
+        self._database.execute("DELETE FROM images WHERE identity = ?", [self._identity(name)])
+
+    def discard_if(self, is_done: Callable[[str], bool]) -> None:
+        self._database.create_function("is_done", 1, lambda name: is_done(os.fsdecode(name)))
+        self._database.execute("DELETE FROM images WHERE is_done(name)")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _identity(self, name: str) -> bytes:
+        """The same for `photos/a.jpg`, `./photos/a.jpg` and its absolute path."""
+        folder, file = os.path.split(name)
+        return os.fsencode(name if is_url(name) else os.path.join(self._real_folder(folder), file))

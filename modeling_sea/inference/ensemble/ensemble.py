@@ -1,0 +1,81 @@
+"""Several captioners with one vocabulary, which caption as one."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from modeling_sea.inference.ensemble.averaged_decoder import AveragedDecoder
+from modeling_sea.inference.ensemble.shared_towers import EnsembleProcessor, SharedTowers, pack, unpack
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.trained_images import TrainedImages
+
+Captioner = tuple[SEAForImageCaptioning, SEAProcessor]
+
+_TOKEN_SETTINGS = ("vocab_size", "bos_token_id", "eos_token_id", "pad_token_id")
+
+
+class MemberEncoders(nn.ModuleList):
+    main_input_name = "pixel_values"
+
+    def __init__(self, encoders: Sequence[nn.Module], shapes: Sequence[tuple[int, int]]) -> None:
+        super().__init__(encoders)
+        self.shapes = shapes
+
+    def forward(self, features: Tensor) -> Tensor:
+        return pack(
+            [encoder(part) for encoder, part in zip(self, unpack(features, self.shapes), strict=True)]
+        )
+
+
+class Ensemble(SEAForImageCaptioning):
+    """It searches with the first member's settings, up to the shortest member's length limit."""
+
+    def __init__(self, members: Sequence[Any], towers: SharedTowers) -> None:
+        PreTrainedModel.__init__(self, copy.deepcopy(members[0].config))
+        features = [(member.tower.cells, member.config.feature_size) for member in members]
+        encoded = [
+            (each.config.mesh_levels, each.encoder.cells_from(each.tower.cells), each.config.d_model)
+            for each in members
+        ]
+        self.tower = towers  # type: ignore[assignment]
+        self.encoder = MemberEncoders([each.encoder for each in members], features)  # type: ignore[assignment]
+        self.decoder = AveragedDecoder([member.decoder for member in members], encoded)
+        self.config.feature_size = sum(map(math.prod, features))
+        self.config.max_position_embeddings = limit = min(m.config.max_position_embeddings for m in members)
+        self.generation_config = copy.deepcopy(members[0].generation_config)
+        self.generation_config.max_length = min(self.generation_config.max_length or math.inf, limit + 1)
+        seen = [member.trained_images for member in members]
+        self.trained_images = TrainedImages(
+            frozenset().union(*(each.digests for each in seen)),
+            all(each.complete for each in seen),
+            seen[0].splits,
+        )
+        self.eval()
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise SEAError("An ensemble is not saved. Save its members, and name each with `model`.")
+
+
+def make_ensemble(captioners: Sequence[Captioner], names: Sequence[str]) -> Captioner:
+    """Members may differ in everything but their vocabulary. Each must have a tower."""
+    models: list[Any] = [model for model, _ in captioners]
+    processors = [processor for _, processor in captioners]
+    vocabularies = [
+        (processor.tokenizer.get_vocab(), [getattr(model.config, name) for name in _TOKEN_SETTINGS])
+        for model, processor in captioners
+    ]
+    for name, vocabulary in zip(names, vocabularies, strict=True):
+        if vocabulary != vocabularies[0]:
+            raise SEAError(
+                f"{names[0]} and {name} have different vocabularies, so they cannot be an ensemble.\n"
+                "Models share one if they use `tokenizer='clip'`, learn it from the same captions at the "
+                "same `vocab_size`, or continue the same `model`."
+            )
+    towers = SharedTowers([model.tower for model in models], processors)
+    return Ensemble(models, towers), EnsembleProcessor.of(towers)

@@ -1,0 +1,98 @@
+"""A captioner's run, whose folder is itself the best model so far. docs/formats.md lists its files."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from modeling_sea.evaluation.records import RUN_FILE, SCORES_FILE, ScoreRecord
+from modeling_sea.files.atomic import move_into_place, scratch_beside, write_json
+from modeling_sea.inference.loading import MODEL_FILES
+from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
+from modeling_sea.model.errors import SEAError
+from modeling_sea.model.fingerprint import weights_fingerprint
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from modeling_sea.model.processing_sea_caption import SEAProcessor
+from modeling_sea.model.trained_images import TRAINED_IMAGES_FILE
+from modeling_sea.model.weight_files import damage_in, save_tensors
+from modeling_sea.training.run.resumable import ResumableFolder
+from modeling_sea.training.teacher import trained_weights, twin
+from sea_settings.training import Settings
+
+logger = logging.getLogger(__name__)
+
+OTHER_NETWORK = "other_network.safetensors"
+
+
+def new_model(settings: Settings) -> dict[str, Any]:
+    """Every setting of a new model, with the config's defaults."""
+    defaults = SEACaptionConfig()
+    return {
+        name: getattr(defaults, name) if value is None else value for name, value in settings.architecture
+    }
+
+
+def decisive(settings: Settings) -> dict[str, Any]:
+    """The settings that a run's result depends on."""
+    left_out = {"architecture", *Settings.marked("harmless")}
+    # A schedule that does not look ahead is the same however long the run is made.
+    if settings.lr_scheduler_type in ("constant", "inverse_sqrt") and not 0 < settings.warmup_steps < 1:
+        left_out |= {"num_train_epochs", "max_steps"}
+    return new_model(settings) | {name: value for name, value in settings if name not in left_out}
+
+
+class RunFolder(ResumableFolder):
+    record_file, needed_keys = RUN_FILE, ("stage", "decisive")
+
+    def decided_by(self, record: dict[str, Any]) -> dict[str, Any]:
+        return decisive(Settings(stage=record["stage"])) | record["decisive"]
+
+    @property
+    def is_finished(self) -> bool:
+        return self.has_learned and bool(self.read().get("finished"))
+
+    def damage(self, has_teacher: bool) -> dict[str, str]:
+        """What is wrong with the files of the best model, by their names."""
+        names = [*MODEL_FILES, SCORES_FILE, *[OTHER_NETWORK] * has_teacher]
+        names += [file.name for file in self.path.glob(TRAINED_IMAGES_FILE)]
+        return {name: damage for name in names if (damage := damage_in(self.path / name))}
+
+    def promote(
+        self,
+        networks: dict[str, SEAForImageCaptioning],
+        best: str,
+        processor: SEAProcessor,
+        record: ScoreRecord,
+        store_tower: bool,
+    ) -> None:
+        """Make `networks[best]` the folder's model. All is written aside first, then renamed into place."""
+        with scratch_beside(self.path / "model.safetensors") as new:
+            networks[best].save_pretrained(new, store_tower=store_tower, processor=processor)
+            write_json(new / SCORES_FILE, [asdict(record)])
+            for role in networks.keys() - {best}:
+                metadata = {"role": role, "beside": record.weights}
+                save_tensors(trained_weights(networks[role]), new / OTHER_NETWORK, metadata)
+            # The config is what makes a folder a model, and the scores say that all is in place.
+            last = {"config.json": 1, SCORES_FILE: 2}
+            for file in sorted(new.iterdir(), key=lambda file: last.get(file.name, 0)):
+                move_into_place(file, self.path / file.name)
+
+
+def read_pair(folder: Path, model: SEAForImageCaptioning) -> dict[str, SEAForImageCaptioning] | None:
+    """The student and the teacher, of which `model` is one, if its folder holds the other."""
+    path = folder / OTHER_NETWORK
+    if not path.is_file():
+        return None
+    if damage := damage_in(path):
+        raise SEAError(f"{damage} Copy it again, or delete it, and the one model will start both networks.")
+    with safe_open(path, "pt") as stored:
+        metadata = stored.metadata()
+    if metadata["beside"] != weights_fingerprint(model):
+        logger.warning(f"{path} belongs to other weights, so it is passed over.")
+        return None
+    other = twin(model)
+    other.load_state_dict(load_file(path), strict=False)  # all but the tower
+    return dict.fromkeys(("student", "teacher"), model) | {metadata["role"]: other}
