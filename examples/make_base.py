@@ -8,18 +8,17 @@ docs/models.md describes the data.
 
 import argparse
 import json
-import tempfile
+from functools import partial
 from pathlib import Path
 
+from modeling_sea import evaluate, train_scst, train_xe
 from modeling_sea.data.annotations import read_annotations
 from modeling_sea.hub.card import describe_folder
 from modeling_sea.hub.publishing import round_weights
-from sea_cli.main import main
+from sea_cli.main import run_command
 
 FEWEST_SENTENCES = 3  # in a group. With fewer, a sentence is much of its own input
 FLICKR_PHOTOS = 3000  # the other half of Flickr8k gives only its sentences, which take a quarter of the time
-FLICKR_VALIDATION = 300
-LAST_RUNS = {"base": "scst", "base-flickr8k": "flickr8k-scst"}
 
 SNIPPET = """import modeling_sea
 from transformers import pipeline
@@ -37,7 +36,7 @@ NOTES = """\
   captions are the COCO Consortium's, under CC BY 4.0. The split is this project's own, so the scores do not
   compare with those on Karpathy's split.
 - **Flickr8k** (Hodosh, Young and Hockenmaier, JAIR 2013): the captions of its 6,000 training photos, and half
-  of those photos. It states no licence.
+  of those photos, or all of them for `base-flickr8k`. It states no licence.
 
 The captions are the work of those data sets' annotators, and the photos belong to their Flickr owners. The
 copies used for training and for the scores were squashed to 224×224. The tower is Google's SigLIP."""
@@ -63,58 +62,37 @@ def write_data(coco: Path, sentences: Path, flickr: Path, work: Path) -> None:
     listed = [rows[name] for name in (flickr / "Flickr_8k.trainImages.txt").read_text().split()]
     unseen = [{"id": row["image_id"], "captions": row["captions"]} for row in listed[FLICKR_PHOTOS:]]
     write_lines(work / "flickr8k_sentences.jsonl", unseen)
-    seen, validation = listed[:FLICKR_PHOTOS], list(flickr8k.split("validation"))[:FLICKR_VALIDATION]
-    write_pairs(work / "coco_subset_and_flickr8k.jsonl", [*read_annotations(coco).dataset, *seen])
-    write_pairs(work / "flickr8k_part.jsonl", [*seen, *validation])
+    write_pairs(
+        work / "coco_subset_and_flickr8k.jsonl", [*read_annotations(coco).dataset, *listed[:FLICKR_PHOTOS]]
+    )
 
 
-def stages(coco: Path, work: Path) -> dict[str, list[str]]:
-    """Each run's folder and command."""
-    coco_text = ["--text", work / "coco_sentences.jsonl"]
-    everything = ["--data", work / "coco_subset_and_flickr8k.jsonl"]
-    everything += [*coco_text, "--text", work / "flickr8k_sentences.jsonl"]
-    flickr = ["--data", work / "flickr8k_part.jsonl", "--text", work / "flickr8k_sentences.jsonl"]
-    commands = {
-        "sentences": (
-            ["xe", "--data", coco, *coco_text],
-            "--text_share 1 --num_train_epochs 4 --max_position_embeddings 32",
-        ),
-        "both": (
-            ["xe", "--model", work / "sentences", *everything],
-            "--text_share 0.6 --num_train_epochs 2 --learning_rate 1e-3 --max_position_embeddings 32 "
-            "--dropout 0.1 --feature_dropout 0.5",
-        ),
-        "scst": (["scst", "--model", work / "both", *everything], "--text_share 0.7 --eval_steps 250"),
-        "flickr8k": (
-            ["xe", "--model", work / "both", *flickr],
-            "--num_train_epochs 2 --learning_rate 7e-4 --max_position_embeddings 32",
-        ),
-        "flickr8k-scst": (
-            ["scst", "--model", work / "flickr8k", *flickr],
-            "--num_train_epochs 3 --learning_rate 7e-5",
-        ),
-    }
-    shared = "--recipe base --store_tower false --save_steps 100"
-    return {
-        name: ["train", *map(str, words), *f"{shared} {flags}".split(), "--output_dir", str(work / name)]
-        for name, (words, flags) in commands.items()
-    }
+def make_base(coco: Path, sentences: Path, flickr: Path, work: Path) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    write_data(coco, sentences, flickr, work)
+    shared = {"recipe": "base", "store_tower": False, "save_steps": 100}
+    xe, scst = partial(train_xe, max_position_embeddings=32, **shared), partial(train_scst, **shared)
+    text = [work / "coco_sentences.jsonl", work / "flickr8k_sentences.jsonl"]
+    pairs = work / "coco_subset_and_flickr8k.jsonl"
+
+    run = xe(coco, work / "sentences", text=text[0], text_share=1, num_train_epochs=4)
+    settings = {"num_train_epochs": 2, "learning_rate": 1e-3, "dropout": 0.1, "feature_dropout": 0.5}
+    run = xe(pairs, work / "both", model=run.folder, text=text, text_share=0.6, **settings)
+    run = scst(pairs, work / "scst", model=run.folder, text=text, text_share=0.7, eval_steps=250)
+    ship(run.folder, work / "base", coco, flickr)
+
+    run = xe(flickr, work / "flickr8k", model=work / "base", num_train_epochs=3, learning_rate=7e-4)
+    run = scst(flickr, work / "flickr8k-scst", model=run.folder, num_train_epochs=3, learning_rate=7e-5)
+    ship(run.folder, work / "base-flickr8k", coco, flickr)
 
 
-def run(command: list[str]) -> None:
-    if status := main(command):
-        raise SystemExit(status)
-
-
-def ship(name: str, coco: Path, flickr: Path, work: Path) -> None:
+def ship(last: Path, out: Path, *tests: Path) -> None:
     """Rounds a style's last run, scores it as stored, and writes its card."""
-    last, out = work / LAST_RUNS[name], work / name
     round_weights(last, out, demote_repetition=True)
-    for data in (coco, flickr):
-        with tempfile.TemporaryDirectory() as scratch:
-            run(["evaluate", "--model", str(out), "--data", str(data), "--output_dir", scratch])
-    snippet = SNIPPET.format(constant=name.upper().replace("-", "_"))
-    describe_folder(out, name, run=last, license="apache-2.0", notes=NOTES, snippet=snippet)
+    for data in tests:
+        print(evaluate(out, data, keep_scores=True))
+    snippet = SNIPPET.format(constant=out.name.upper().replace("-", "_"))
+    describe_folder(out, out.name, run=last, license="apache-2.0", notes=NOTES, snippet=snippet)
 
 
 if __name__ == "__main__":
@@ -124,9 +102,4 @@ if __name__ == "__main__":
     for name in ("coco", "sentences", "flickr", "work"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    args.work.mkdir(parents=True, exist_ok=True)
-    write_data(args.coco, args.sentences, args.flickr, args.work)
-    for command in stages(args.coco, args.work).values():
-        run(command)
-    for name in LAST_RUNS:
-        ship(name, args.coco, args.flickr, args.work)
+    raise SystemExit(run_command("make_base.py", lambda: make_base(**vars(args))))

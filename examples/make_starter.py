@@ -4,13 +4,12 @@ python examples/make_starter.py RUN FLICKR8K OUT
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 
+from modeling_sea import evaluate
 from modeling_sea.files.atomic import check_unused
 from modeling_sea.hub.card import describe_folder
 from modeling_sea.hub.publishing import round_weights
-from sea_cli.main import main
 
 SNIPPET = """import modeling_sea
 from transformers import pipeline
@@ -38,7 +37,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     check_unused(args.out)
     round_weights(args.run, args.out)
-    with tempfile.TemporaryDirectory() as scratch:
-        if main(["evaluate", "--model", str(args.out), "--data", str(args.data), "--output_dir", scratch]):
-            raise SystemExit(1)
+    print(evaluate(args.out, args.data, keep_scores=True))
     write_card(args.run, args.out)

@@ -15,13 +15,22 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="images, folders of them, or URLs (default: a sample photo)")
+    add(
+        "paths",
+        nargs="*",
+        metavar="PATH",
+        help="images, folders, .tar shards or URLs (default: a sample photo)",
+    )
     where = parser.add_mutually_exclusive_group().add_argument
     where("--output", metavar="FILE", help="write or continue a .jsonl, .csv or .json (COCO results) file")
-    where("--txt", action="store_true", help="write a .txt beside each image that has none")
+    where("--txt", action="store_true", help="write a .txt beside each image that has no caption there")
+    add("--caption_extension", metavar="EXT", help="as --txt, with another suffix, such as .caption")
+    add("--overwrite", action="store_true", help="caption every image again, and replace its old caption")
     add("--shard", type=shard, default=(0, 1), metavar="I/N", help="caption only the I-th of N parts")
     add("--top", type=positive, metavar="N", help="give the N best captions, with their log-probabilities")
-    add("--prefix", metavar="TEXT", help="words that every caption starts with")
+    add("--prefix", metavar="TEXT", help="words that every caption starts with, and the model continues")
+    add("--prepend", metavar="TEXT", help="text to put before each caption, unseen by the model")
+    add("--append", metavar="TEXT", help="text to put after each caption")
     add("--sentence_case", action="store_true", help="start with a capital, and end with a full stop")
     add_model_flags(parser, batches=True)
 
@@ -33,10 +42,13 @@ def run(args: argparse.Namespace) -> int:
     from modeling_sea.inference.streaming import Decoding
     from modeling_sea.model.errors import SEAError
 
-    if args.txt and not args.paths:
+    if (args.txt or args.caption_extension) and not args.paths:
         raise SEAError("--txt writes beside your own files, so give files or folders.")
     decoding = Decoding(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Decoding)})
-    options = {name: getattr(args, name) for name in ("output", "txt", "shard", "device", "batch_size")}
+    options = {
+        name: getattr(args, name)
+        for name in ("output", "txt", "caption_extension", "overwrite", "shard", "device", "batch_size")
+    }
     failed = 0
     with captioning(args.paths or [sample_photo()], args.model, decoding, **options) as (
         total,

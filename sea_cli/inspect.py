@@ -37,16 +37,16 @@ def run(args: argparse.Namespace) -> None:
     if args.rows:
         _print_rows(annotations)
         return
-    example = annotations.dataset[0]
+    annotations.split("all")  # which refuses text that is not Unicode
     problems = annotations.image_problems(decode=not args.quick) + annotations.problems
     problems = [*map(as_flags, problems)]
     if args.json:
         print(json.dumps({"splits": annotations.counts(), "problems": problems}))
         return
     _print_counts(annotations)
-    print(f"\nThe first image is {printable(example['image'])}")
-    for caption in example["captions"][:5]:
-        print(f"  {printable(caption[:200])}")
+    print("", *map(printable, annotations.describe()), sep="\n")
+    for image, caption in annotations.samples():
+        print(f"  {printable(image)}\n    {printable(caption[:200])}")
     print(f"\nProblems: {len(problems):,}" if problems else "\nNo problems found.")
     for problem in problems[:_SHOWN_PROBLEMS]:
         print(f"  {printable(problem)}")
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _print_rows(annotations: "Annotations") -> None:
-    for row in annotations.dataset:
+    for row in (row for part in annotations.dataset.data.to_batches(1000) for row in part.to_pylist()):
         # `printable` would write some characters as \x7f, which is not JSON; ASCII escapes are as safe.
         print(json.dumps({name: row[name] for name in ("image", "captions", "split")}))
     if annotations.problems:

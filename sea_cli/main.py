@@ -33,9 +33,8 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **{**kwargs, "allow_abbrev": False})  # type: ignore[arg-type]
-        if isinstance(
-            sys.stdout, io.TextIOWrapper
-        ):  # its encoding may lack a letter of the help or a caption
+        # Another encoding may lack a letter of the help or of a caption.
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
             sys.stdout.reconfigure(errors="backslashreplace")
 
     def error(self, message: str) -> NoReturn:

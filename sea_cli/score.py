@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="score only the images that predictions and references both hold",
     )
+    parser.add_argument("--skip_bad", action="store_true", help="leave out references that cannot be read")
     add_score_flags(parser)
     group = parser.add_argument_group("comparing two systems")
     group.add_argument(
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     from modeling_sea.evaluation.matching import score_files
     from modeling_sea.metrics.bootstrap import paired_bootstrap
 
-    annotations = read_annotations(args.references, checked(DataOptions, given(args)))
+    annotations = read_annotations(args.references, checked(DataOptions, given(args))).readable(args.skip_bad)
     options = given(args, ["subset", "baseline", "tokenization", "meteor", "spice"])
     scores, split = score_files(args.predictions, annotations, args.split, **options)
     comparisons = (

@@ -1,6 +1,6 @@
 """How to read a set of annotations."""
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -17,8 +17,6 @@ def _is_encoding(name: str) -> bool:
 class DataOptions(Section):
     """reading the annotations"""
 
-    needs_images: ClassVar[bool] = True
-
     images: str | None = setting(
         None, "the images' folder (default: the annotation file's folder)", metavar="DIR"
     )
@@ -27,6 +25,12 @@ class DataOptions(Section):
     )
     image_column: str | None = setting(None, "the column of images, or a path such as data.image")
     caption_column: str | None = setting(None, "the column of captions, or several with commas between")
+    word_lists: Literal["auto", "join", "keep"] = setting(
+        "auto", "whether a list of single words is one caption, or a caption each (default: by its words)"
+    )
+    caption_extension: str | None = setting(
+        None, "of the text files beside images (default: .txt, or else .caption and the like)", metavar="EXT"
+    )
     split_column: str | None = setting(None, "the column of splits, or none for a seeded split", splits=True)
     group_column: str | None = setting(
         None, "keep images with the same value here in one seeded split", splits=True
@@ -59,9 +63,3 @@ class DataOptions(Section):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
-
-
-class SentenceOptions(DataOptions):
-    """For sentences without photos. The image column only groups rows, so a table may lack it."""
-
-    needs_images = False

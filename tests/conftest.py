@@ -6,7 +6,8 @@ import pytest
 from accelerate.state import AcceleratorState
 from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+EXAMPLES = int(os.environ.get("SEA_TEST_EXAMPLES", 50))
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=EXAMPLES, database=None)
 settings.load_profile("seeded")
 
 

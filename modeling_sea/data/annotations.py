@@ -14,8 +14,17 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, Image
 
-from modeling_sea.data.faults import MAX_CAPTION_CHARACTERS, Fault, listed_faults, unreadable_images
+from modeling_sea.data.caption_checks import describe_lengths, doubts, join_word_lists
+from modeling_sea.data.faults import (
+    MAX_CAPTION_CHARACTERS,
+    UNREADABLE_ITEM,
+    Fault,
+    listed_faults,
+    unreadable_images,
+)
 from modeling_sea.data.readers.arrow_tables import LOADED_COLUMNS
+from modeling_sea.data.readers.columns import VAGUE_ID
+from modeling_sea.data.readers.reading import Reading
 from modeling_sea.data.readers.sources import Source, read_source
 from modeling_sea.data.rows import UNASSIGNED, Row, assign_splits, merge_entries
 from modeling_sea.data.settings_check import checked
@@ -55,6 +64,8 @@ class Annotations:
     splits_given: bool
     _rows: list[Row] = field(repr=False)
     _notes: list[str] = field(repr=False)
+    _strays: list[Fault] = field(repr=False)  # items that could not be read, and name no image
+    _columns: dict[str, str] = field(repr=False)
 
     @functools.cached_property
     def dataset(self) -> Dataset:
@@ -64,7 +75,26 @@ class Annotations:
     @functools.cached_property
     def problems(self) -> list[str]:
         """What is known to be wrong without opening any image."""
-        return [fault.message for fault in listed_faults(self._rows)] + self._notes
+        return [fault.message for fault in (*self._strays, *listed_faults(self._rows))] + self._notes
+
+    def describe(self) -> list[str]:
+        """Where the pairs were taken from, and how long the captions are."""
+        taken = (f"{role} are from {self._columns.get(role)}" for role in ("images", "captions"))
+        return [f"The {', and the '.join(taken)}.", describe_lengths(self._rows)]
+
+    def samples(self) -> list[tuple[str, str]]:
+        """An image and a caption from the start, the middle and the end."""
+        rows = [self._rows[index] for index in sorted({0, len(self._rows) // 2, len(self._rows) - 1})]
+        return [(row.image, next(iter(row.captions), "")) for row in rows]
+
+    def aliases(self) -> list[set[tuple[int, str]]]:
+        """What else each image of `dataset` answers to."""
+        return [row.aliases for row in self._rows]
+
+    def readable(self, skip_bad: bool) -> "Annotations":
+        """`usable`, for work that needs no images: only items that could not be read count."""
+        faults = (fault for fault in listed_faults(self._rows) if fault.kind == UNREADABLE_ITEM)
+        return self._checked([*self._strays, *faults], skip_bad)
 
     def image_problems(self, decode: bool = True) -> list[str]:
         """The images that cannot be read. Without `decode`, only their headers are tried."""
@@ -97,7 +127,9 @@ class Annotations:
 
     def held_out_names(self) -> list[str]:
         """The names and ids of the images that are not for training."""
-        return [name for row in self._rows if row.split != "train" for name in (row.name, row.image_id)]
+        held_out = [row for row in self._rows if row.split != "train"]
+        others = [alias for row in held_out for rank, alias in row.aliases if rank != VAGUE_ID]
+        return [name for row in held_out for name in (row.name, row.image_id)] + others
 
     def held_out_captions(self) -> list[str]:
         entries = (entry for row in self._rows if row.split != "train" for entry in row.entries)
@@ -114,7 +146,11 @@ class Annotations:
             or row.split == UNASSIGNED
             or (len(given := row.given_splits) > 1 and wanted.intersection(given))
         ]
-        faults = [*listed_faults(rows), *unreadable_images(rows, decode=False)]
+        return self._checked(
+            [*self._strays, *listed_faults(rows), *unreadable_images(rows, decode=False)], skip_bad
+        )
+
+    def _checked(self, faults: list[Fault], skip_bad: bool) -> "Annotations":
         if faults and not skip_bad:
             raise SEAError(
                 f"{faults[0].message}\nIn all: {_tally(faults)}. `sea inspect` lists them, "
@@ -132,7 +168,9 @@ class Annotations:
         logger.warning(f"`skip_bad=True` leaves out {len(spoiled):,} of the images. Found: {_tally(faults)}.")
         _log_problems([fault.message for fault in faults])
         kept = [row for row in self._rows if row.image_id not in spoiled]
-        return replace(self, _rows=[_trim(row) if row.image_id in trimmed else row for row in kept])
+        return replace(
+            self, _rows=[_trim(row) if row.image_id in trimmed else row for row in kept], _strays=[]
+        )
 
 
 @contextlib.contextmanager
@@ -154,9 +192,21 @@ def read_annotations(
 ) -> Annotations:
     """Read a file, a folder, a Hub dataset's id or a dataset. The images need not be present."""
     label = os.fspath(source) if isinstance(source, str | os.PathLike) else "The dataset"
-    listing = read_source(source, options)
-    if not listing.entries:
-        raise SEAError(f"{label} lists no images.")
+    reading = Reading.of(options)
+    listing, findings = read_source(source, reading), reading.findings
+    left_out = [f"{label}: {what} are left out: {count:,}." for what, count in findings.left_out.items()]
+    if all(entry.fault for entry in listing.entries):
+        raise SEAError(
+            listing.entries[0].fault
+            if listing.entries
+            else " ".join([f"{label} lists no images.", *left_out])
+        )
+    strays = [
+        Fault(UNREADABLE_ITEM, "", e.fault, spoils_image=False)
+        for e in listing.entries
+        if e.fault and not e.name
+    ]
+    doubtful = join_word_lists(listing.entries, options.word_lists)
     if options.group_column and not any(entry.group for entry in listing.entries):
         raise SEAError(f"{label} has no values for `group_column` {options.group_column}.")
     if options.split_column and not (options.ignores_splits or any(entry.split for entry in listing.entries)):
@@ -168,7 +218,8 @@ def read_annotations(
         f"The split {name!r} is not train, validation or test, so training leaves it out ({count:,} images)."
         for name, count in others.items()
     ]
-    return Annotations(label, data_name(source), options, splits_given, rows, listing.notes + notes)
+    notes = [*(doubtful or doubts(rows)), *left_out, *findings.notes, *notes]
+    return Annotations(label, data_name(source), options, splits_given, rows, notes, strays, findings.columns)
 
 
 def load_captions(data: Source, *, skip_bad: bool = False, **options: Any) -> DatasetDict:
@@ -212,7 +263,7 @@ def _as_table(rows: list[Row]) -> pa.Table:
 
 def _trim(row: Row) -> Row:
     fit = [caption for caption in row.captions if len(caption) <= MAX_CAPTION_CHARACTERS]
-    return replace(row, entries=[replace(row.entries[0], captions=fit)])
+    return replace(row, entries=[replace(row.entries[0], captions=fit, fault=None)])
 
 
 def _log_problems(problems: list[str]) -> None:

@@ -11,6 +11,7 @@ from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import check_header, open_image
 
 MAX_CAPTION_CHARACTERS = 2_000
+UNREADABLE_ITEM = "unreadable annotation"
 
 
 class Fault(NamedTuple):
@@ -35,7 +36,11 @@ def listed_faults(rows: Sequence[Row]) -> Iterator[Fault]:
 
 
 def _caption_faults(row: Row) -> Iterator[Fault]:
-    if not row.captions:
+    if unread := [entry.fault for entry in row.entries if entry.fault]:
+        yield from (
+            Fault(UNREADABLE_ITEM, row.image_id, why, spoils_image=not row.captions) for why in unread
+        )
+    elif not row.captions:
         message = f"{row.where}: {row.name} has no caption, or only an empty one."
         yield Fault("image with no caption", row.image_id, message)
         return

@@ -19,6 +19,7 @@ from tqdm.auto import tqdm
 from modeling_sea.files.atomic import remove_partial, staged
 from modeling_sea.files.locks import locked
 from modeling_sea.files.prefetch import in_batches, map_ahead
+from modeling_sea.model.archives import split_path
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.fingerprint import fingerprint
 from modeling_sea.model.processing_sea_caption import SEAProcessor
@@ -145,7 +146,7 @@ def filled_alone(cache: Path) -> AbstractContextManager[None]:
 
 
 def _file_identity(image: str) -> str:
-    status = os.stat(image)
+    status = os.stat(split_path(image)[0])
     return short_digest([os.path.realpath(image), status.st_size, status.st_mtime_ns])
 
 

@@ -8,11 +8,19 @@ import re
 import unicodedata
 from collections import defaultdict
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from modeling_sea.files.walking import walk
+from modeling_sea.model.archives import is_file
+from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import IMAGE_SUFFIXES, is_url
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_NUMBERED = re.compile(r"(.*?)(?:#[\w-]+)?#\d+")
+# How Label Studio names an upload or a local file, and the hash that it puts before an upload's name.
+_LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/(?:upload/|local-files/?\?d=)")
+_UPLOAD_HASH = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
+_BUCKET = re.compile(r"(?:s3|gs|azure-blob|file)://")
 _PLAIN_FOLDERS = {"images", "image", "img", "imgs", "photos", "pictures"}
 # References that lie in a home folder, with no images, must not set off a search of all of it.
 _MAX_OTHER_FILES = 50_000
@@ -20,6 +28,16 @@ _MAX_OTHER_FILES = 50_000
 
 def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def is_remote(name: str) -> bool:
+    return is_url(name) and not _LABEL_STUDIO.match(name)
+
+
+def unnumbered(name: str) -> str:
+    """`a.jpg#0` is how Flickr's files name an image's first caption, and `a.jpg#zhc#0` adds its language."""
+    found = "#" in name and _NUMBERED.fullmatch(name)
+    return found[1] if found and is_image_name(found[1]) else name
 
 
 def stem(name: str) -> str:
@@ -42,32 +60,59 @@ class ImageFinder:
         self._search_all = search_all
         self._claims: dict[str, list[str]] = {}
 
+    @classmethod
+    def beneath(cls, folder: Path, given: str | None) -> "ImageFinder":
+        """In the folder that the user gave, or else in the annotations' own."""
+        chosen = Path(os.path.abspath(os.path.expanduser(given or folder)))
+        if given and not chosen.is_dir():
+            raise SEAError(f"`images` {given}: no such folder.")
+        return cls(chosen, search_all=bool(given))
+
     def tidy(self, name: str) -> str:
         """The name with forward slashes, and relative to the images' folder if it is inside."""
-        if is_url(name):
+        if is_remote(name):
             return name
+        if found := _LABEL_STUDIO.match(name) or _BUCKET.match(name):
+            name = "/" + unquote(name[found.end() :] if "=" in found[0] else urlsplit(name).path).lstrip("/")
         return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)
 
     def literal(self, name: str) -> str:
         return os.path.normpath(name if os.path.isabs(name) else self._prefix + name)
 
     def find(self, name: str) -> list[str]:
-        """The absolute paths of the files that fit a tidy name."""
-        if os.path.isfile(path := self.literal(name)):
+        """`fits`, for an image that is to be used. One file cannot stand in for cats/1.jpg and dogs/1.jpg."""
+        if is_file(path := self.literal(name)):
             return [path]
-        if not (files := self._by_stem.get(stem(name))):
+        found, folders = self.fits(name), _fold(name).split("/")[:-1]
+        if len(found) == 1 and _UPLOAD_HASH.search(name):  # nor for two uploads of one name
+            folders.append(name.rpartition("/")[2])
+        if len(found) == 1 and not _end_alike(self._claims.setdefault(found[0], folders), folders):
+            return []
+        return found
+
+    def fits(self, name: str) -> list[str]:
+        """The absolute paths of the files that fit a tidy name."""
+        if is_file(path := self.literal(name)):
+            return [path]
+        files = self._by_stem.get(stem(name))
+        if not files and _UPLOAD_HASH.search(name):
+            name = _UPLOAD_HASH.sub("", name)
+            files = self._by_stem.get(stem(name)) or self._by_upload_stem.get(stem(name))
+        if not files:
             return []
         *folders, last = _fold(name).split("/")
         if is_image_name(last):
-            files = [file for file in files if _fold(file.rpartition("/")[2]) == last]
+            files = [file for file in files if _fold(file).endswith(last[last.rfind(".") :])]
         fits = {file: _fit(folders, _fold(file).split("/")[:-1], name) for file in files}
         best = [file for file, fit in fits.items() if fit >= 0 and fit == max(fits.values())]
         if len(best) > 1 and self._are_nested_copies(best):
             best = best[:1]
-        # One file cannot stand in for both cats/1.jpg and dogs/1.jpg.
-        if len(best) == 1 and not _end_alike(self._claims.setdefault(best[0], folders), folders):
-            return []
         return [self.literal(file) for file in best]
+
+    @functools.cached_property
+    def _by_upload_stem(self) -> dict[str, list[str]]:
+        """Django, which stores Label Studio's uploads, takes spaces and most punctuation out of a name."""
+        return {re.sub(r"[^-\w.]", "", key.replace(" ", "_")): files for key, files in self._by_stem.items()}
 
     def _are_nested_copies(self, files: list[str]) -> bool:
         """Kaggle's Flickr30k holds its folder of images a second time, inside itself."""

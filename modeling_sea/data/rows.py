@@ -1,17 +1,16 @@
 """Merges entries into one row per image, each with its file and its split."""
 
 import logging
-import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from modeling_sea.data.image_names import ImageFinder
-from modeling_sea.data.readers.entries import Entry, Listing
+from modeling_sea.data.image_names import ImageFinder, is_remote
+from modeling_sea.data.readers.entries import Entry, Listing, cell_text
 from modeling_sea.data.splits import seeded_splits, split_keys, split_name
 from modeling_sea.data.stored_images import download_path, fetch_all
+from modeling_sea.model.archives import split_path
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.images import is_url
 from sea_settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -33,6 +32,21 @@ class Row:
         return self.entries[0].where
 
     @property
+    def aliases(self) -> set[tuple[int, str]]:
+        """The other ids, names and URLs that all its entries give it, each after its rank."""
+        each = (
+            {
+                (rank, cell_text(value, ""))
+                for rank, value in entry.aliases
+                if isinstance(value, str | int | float)
+            }
+            for entry in self.entries
+            if entry.aliases
+        )
+        found = [*each]
+        return {alias for alias in set.intersection(*found) if alias[1]} if found else set()
+
+    @property
     def given_splits(self) -> list[str]:
         return list(dict.fromkeys(split_name(entry.split) for entry in self.entries if entry.split))
 
@@ -42,19 +56,17 @@ class Row:
 
 
 def merge_entries(listing: Listing, options: DataOptions) -> list[Row]:
-    folder = Path(os.path.abspath(os.path.expanduser(options.images or listing.folder)))
-    if options.images and not folder.is_dir():
-        raise SEAError(f"`images` {options.images}: no such folder.")
-    finder = ImageFinder(folder, search_all=bool(options.images))
-    urls = dict.fromkeys(entry.name for entry in listing.entries if not entry.path and is_url(entry.name))
+    finder = ImageFinder.beneath(listing.folder, options.images)
+    entries = [entry for entry in listing.entries if entry.name]
+    urls = [name for name in dict.fromkeys(e.name for e in entries if not e.path) if is_remote(name)]
     if options.allow_urls:
-        unfetched = fetch_all(list(urls))
+        unfetched = fetch_all(urls)
     else:
         unfetched = {url: f"{url} is a URL. Give `allow_urls=True` to download it." for url in urls}
 
     by_name: dict[tuple[str, str | None], Row] = {}
     by_file: dict[str, Row] = {}
-    for entry in listing.entries:
+    for entry in entries:
         key = (entry.name, entry.path)
         if key not in by_name:
             row = _locate(entry, finder, unfetched)
@@ -69,7 +81,7 @@ def _locate(entry: Entry, finder: ImageFinder, unfetched: dict[str, str]) -> Row
     name, absence = finder.tidy(entry.name), None
     if entry.path:
         path = entry.path
-    elif is_url(name):
+    elif is_remote(name):
         path, absence = str(download_path(name)), unfetched.get(name)
     elif len(found := finder.find(name)) == 1:
         path = found[0]
@@ -91,7 +103,9 @@ def _make_ids_unique(rows: list[Row]) -> None:
         if row.entries[0].image_id:
             other = next(other for other in rows if other.image_id == row.image_id and other is not row)
             raise SEAError(f"{other.where}: {other.name} has the id {row.image_id}, and so has {row.name}.")
-        row.image_id += "#" + Path(row.image).parent.name  # embedded images that share a name
+        # Images that share a name are in two archives, or embedded, in folders named for their content.
+        archive, member = split_path(row.image)
+        row.image_id += "#" + (Path(archive).name if member else Path(row.image).parent.name)
 
 
 def assign_splits(rows: list[Row], options: DataOptions) -> bool:
@@ -117,10 +131,19 @@ def assign_splits(rows: list[Row], options: DataOptions) -> bool:
 
 
 def _draw_splits(rows: list[Row], options: DataOptions, test_share: float) -> None:
-    keys = [_group(row) for row in rows] if options.group_column else split_keys([row.name for row in rows])
+    keys = [_group(row) for row in rows] if options.group_column else _keys(rows)
     drawn = seeded_splits(keys, options.split_seed, options.validation_share, test_share)
     for row, split in zip(rows, drawn, strict=True):
         row.split = split
+
+
+def _keys(rows: list[Row]) -> list[str]:
+    """Embedded images may all have one name, and then only their ids tell them apart."""
+    counts = Counter(row.name for row in rows)
+    many = min(max(3, len(rows) / 10), len(rows) / 2)
+    return split_keys(
+        [row.image_id.rpartition("#")[2] if counts[row.name] > max(many, 1) else row.name for row in rows]
+    )
 
 
 def _group(row: Row) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from modeling_sea.data.annotations import Annotations
 from modeling_sea.data.faults import MAX_CAPTION_CHARACTERS
+from modeling_sea.data.readers.columns import OTHER_NAME, SURE_ID, VAGUE_ID
 from modeling_sea.evaluation.predictions import Predictions, read_predictions
 from modeling_sea.metrics.scoring import Scores, score_captions
 from modeling_sea.model.errors import SEAError
@@ -36,7 +37,7 @@ def match_predictions(
     rows = annotations.dataset.to_list()
     chosen = set(annotations.split(split).unique("split")) if split else set()
     wanted = {index for index, row in enumerate(rows) if not chosen or row["split"] in chosen}
-    finder = _ImageFinder(rows, wanted)
+    finder = _ImageFinder(rows, annotations.aliases(), wanted)
     names = _names_by_row(predictions, finder, rows, subset)
 
     chosen = chosen or _covered_split(predictions, set(names), rows, annotations.splits_given)
@@ -154,18 +155,26 @@ def _describe(row: dict) -> str:
 
 
 class _ImageFinder:
-    """Finds rows by id, else by file name, else by file name without its extension."""
+    """Finds rows by any id or URL, else by file name, else by file name without its extension."""
 
-    def __init__(self, rows: list[dict], preferred: set[int]) -> None:
+    def __init__(self, rows: list[dict], aliases: list[set[tuple[int, str]]], preferred: set[int]) -> None:
         self._preferred = preferred
         self._paths = [_parts(row["image"]) for row in rows]
         self._by_id = _index(row["image_id"] for row in rows)
         self._by_name = _index(path[0] for path in self._paths)
         self._by_stem = _index(PurePosixPath(path[0]).stem for path in self._paths)
+        self._by_alias = defaultdict(list)
+        for index, own in enumerate(aliases):
+            for alias in own:
+                self._by_alias[alias].append(index)
 
     def find(self, name: str) -> list[int]:
         path = _parts(name)
-        found = self._by_id.get(name) or self._by_name.get(path[0]) or self._by_stem.get(path[0], [])
+        sure, other, vague = (
+            self._by_alias.get((rank, name), []) for rank in (SURE_ID, OTHER_NAME, VAGUE_ID)
+        )
+        found = self._by_id.get(name) or sure or self._by_name.get(path[0]) or other
+        found = found or self._by_stem.get(path[0]) or vague
         # Among files of one name, the folders above it decide, and then the split that was asked for.
         ranks = [(_shared(path[1:], self._paths[index][1:]), index in self._preferred) for index in found]
         best = max(ranks, default=None)

@@ -26,6 +26,7 @@ MODEL_FILES = (
     *("config.json", "model.safetensors", "generation_config.json"),
     *("processor_config.json", "tokenizer.json", "tokenizer_config.json"),
 )
+_OR_SAVE = ", or save the processor with `processor.save_pretrained`"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -70,9 +71,10 @@ def without_loading_bars() -> Iterator[None]:
 
 def damage_in_model(folder: Path) -> str | None:
     """Transformers' own errors seldom name the file."""
-    files = [*folder.glob("model*.safetensors*"), *filter(Path.exists, map(folder.joinpath, MODEL_FILES))]
-    if (folder / "processor_config.json").exists():
-        files += [folder / "tokenizer.json", folder / "tokenizer_config.json"]
+    # Weights may be in shards, and the generation config has a default.
+    optional = ("model.safetensors", "generation_config.json")
+    files = [folder / name for name in MODEL_FILES if name not in optional or (folder / name).exists()]
+    files += folder.glob("model-*.safetensors")
     return next(filter(None, map(damage_in, files)), None)
 
 
@@ -93,7 +95,7 @@ def load_captioner(name: str | os.PathLike[str], **config: Any) -> tuple[SEAForI
     """The model, in float32 on the CPU, and its processor. `config` overrides what was saved."""
     location = locate_model(name)
     if os.path.isdir(location) and (damage := damage_in_model(Path(location))):
-        raise SEAError(f"{damage} Copy or fetch it again.")
+        raise SEAError(f"{damage} Copy or fetch it again{_OR_SAVE * damage.endswith('missing.')}.")
     try:
         model, report = SEAForImageCaptioning.from_pretrained(
             location, dtype=torch.float32, output_loading_info=True, **config

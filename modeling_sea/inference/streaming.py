@@ -26,6 +26,8 @@ class Decoding:
     top: int | None = None  # this many captions of each image, with their scores
     float32: bool = False  # even on a GPU
     sentence_case: bool = False
+    prepend: str | None = None  # added to each caption, unseen by the model
+    append: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("num_beams", "max_new_tokens", "top"):

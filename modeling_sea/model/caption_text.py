@@ -1,5 +1,6 @@
 """How a caption is written before it is learned, and judged and tidied after it is decoded."""
 
+import os
 import re
 import unicodedata
 from itertools import pairwise
@@ -33,13 +34,36 @@ def _plain_character(text: str, index: int) -> str:
     return character if in_word or in_number else " "
 
 
-def as_sentence(caption: str) -> str:
+def continued(typed: str, as_decoded: str, caption: str) -> str:
+    """`caption` with its start as the user typed it, which the model's style and tokens may have changed."""
+    shared = os.path.commonprefix([as_decoded, caption])  # noqa: RUF071 (not paths)
+    # Decoding may space the start differently once more follows it.
+    rest = caption[len(shared) :] if shared == as_decoded else _after_letters(caption, as_decoded)
+    is_mid_word = typed[-1].isalnum() or as_decoded.endswith(typed[-1])
+    return typed + rest if is_mid_word else joined(typed, rest.lstrip())
+
+
+def _after_letters(caption: str, start: str) -> str:
+    letters = [index for index, character in enumerate(caption) if not character.isspace()]
+    return caption[letters[: len("".join(start.split()))][-1] + 1 :] if letters else ""
+
+
+def joined(*parts: str | None) -> str:
+    """With a space between two parts, unless one has its own or the second starts with punctuation."""
+    text = ""
+    for part in filter(None, parts):
+        has_gap = not text or text[-1].isspace() or part[0].isspace() or part[0] in ",.;:!?，。、"
+        text += part if has_gap else f" {part}"
+    return text
+
+
+def as_sentence(caption: str, capital: bool = True) -> str:
     """With a capital first letter and a full stop. Text in a script that has no capitals stays as it is."""
     if caption.lower() == caption.upper():
         return caption
     start = len(caption) - len(caption.lstrip("\"'“‘(¿¡"))
     text = caption[:start] + caption[start].title() + caption[start + 1 :]
-    if any(map(str.isupper, caption[start:].split()[0])):  # not "IPhone"
+    if not capital or any(map(str.isupper, caption[start:].split()[0])):  # not "IPhone"
         text = caption
     return text if text.rstrip("\"'”’)").endswith((*".!?…。！？।",)) else text.rstrip(",;: ") + "."
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .caption_search import real_tokens
-from .caption_text import as_sentence, repeats_itself
+from .caption_text import as_sentence, continued, joined, repeats_itself
 from .errors import SEAError
 from .processing_sea_caption import SEAProcessor
 
@@ -36,15 +36,18 @@ def caption_batch(
     images: Mapping[str, Tensor],
     *,
     prefix: str | None = None,
+    prepend: str | None = None,
+    append: str | None = None,
     with_scores: bool = False,
     sentence_case: bool = False,
     **generate_options: Any,
 ) -> list[list[Caption]]:
-    """Each image's captions, best first."""
+    """Each image's captions, best first. The model sees `prefix`, but not `prepend` or `append`."""
     features = features_of(model, images)  # once, for search and scores
     count = len(features)
-    if prefix:
-        prompt = [model.config.bos_token_id, *processor.tokenize([prefix])[0]]
+    start = processor.tokenize([prefix])[0] if prefix else []
+    if start:
+        prompt = [model.config.bos_token_id, *start]
         generate_options["decoder_input_ids"] = torch.tensor([prompt] * count, device=model.device)
     wanted = generate_options.get("num_return_sequences") or model.generation_config.num_return_sequences or 1
     if demotes := (beams := _beams_to_rank(model, generate_options)) > 1:
@@ -56,9 +59,14 @@ def caption_batch(
     sequences = sequences.unflatten(0, (count, -1))
     if demotes:
         sequences = _repetition_last(sequences, processor)[:, :wanted]
-    captions = read_captions(sequences[..., 1:], processor)
-    if sentence_case:
-        captions = [[each._replace(text=as_sentence(each.text)) for each in row] for row in captions]
+
+    def worded(text: str) -> str:
+        text = continued(prefix, processor.decode(start), text) if prefix else text
+        text = as_sentence(text, capital=not prefix) if sentence_case else text
+        return joined(prepend, text, append)
+
+    found = read_captions(sequences[..., 1:], processor)
+    captions = [[each._replace(text=worded(each.text)) for each in row] for row in found]
     if not with_scores:
         return captions
     scores = _log_probabilities(model, features, sequences).tolist()

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from .appearance import as_viewed
+from .archives import open_file
 from .download import download, is_url
 from .errors import SEAError
 
@@ -55,13 +56,13 @@ def open_image(source: ImageSource, *, allow_url: bool = False) -> Image.Image:
             _check_size(source)
             return _decode(source)
     name, content = _name_and_content(source, allow_url)
-    with _blaming(name), open(name, "rb") if content is None else io.BytesIO(content) as file:
+    with _blaming(name), open_file(name) if content is None else io.BytesIO(content) as file:
         return _decode(_identify(file))
 
 
 def check_header(path: str) -> None:
     """Raise what `open_image` would, as far as that can be known without decoding."""
-    with _blaming(path), open(path, "rb") as file:
+    with _blaming(path), open_file(path) as file:
         _identify(file)
 
 

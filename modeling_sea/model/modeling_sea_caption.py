@@ -231,7 +231,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         offline = {"local_files_only": True} if kwargs.get("local_files_only") else {}
         model.trained_images = TrainedImages.read(model.origin_file(TRAINED_IMAGES_FILE, token, **offline))
         if model.name_or_path and not kwargs.get("generation_config"):
-            _check_decoding(model.name_or_path, model.origin_file("generation_config.json", token, **offline))
+            _check_decoding(model, model.origin_file("generation_config.json", token, **offline))
         drop_model_settings(model.generation_config)
         if model.tower is not None:
             if any(key.startswith("tower.") for key in report["missing_keys"]):
@@ -323,10 +323,13 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         return {key for key in self.state_dict() if key.startswith("tower.")}
 
 
-def _check_decoding(model: str, settings: Path | None) -> None:
+def _check_decoding(model: SEAForImageCaptioning, settings: Path | None) -> None:
     """Transformers would decode greedily, and say nothing."""
     if settings is None:
-        warnings.warn(f"{model} has no generation_config.json, so it decodes by the defaults.", stacklevel=3)
+        warnings.warn(
+            f"{model.name_or_path} has no generation_config.json, so it gets the defaults.", stacklevel=3
+        )
+        model.generation_config = default_generation_config(model.config)
     elif damage := damage_in(settings):
         raise SEAError(f"{damage} Copy or fetch it again.")
 

@@ -27,8 +27,8 @@ class SEAImageToTextPipeline(Pipeline):
 
     It takes a path, URL, PIL image or array; a list of them; or a dataset or other iterable of them
     (or of rows with an `image` column), for which it yields results as they come. Options are
-    `batch_size`, `prompt` (words to continue), `with_scores`, `sentence_case`, and those of `generate`,
-    given directly or as `generate_kwargs`.
+    `batch_size`, `prompt` (words to continue), `prepend`, `append`, `with_scores`, `sentence_case`, and
+    those of `generate`, given directly or as `generate_kwargs`.
     """
 
     _load_processor = True

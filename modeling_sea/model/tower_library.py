@@ -92,8 +92,8 @@ class TowerLibrary(ABC):
             revision = f" --revision {hub['revision']}" if hub.get("revision") else ""
             raise SEAError(
                 f"The tower {self.name!r} has not been downloaded, and the Hub cannot be reached.\n"
-                f"On a machine that is online, run `hf download {repository}{revision}`, and copy its cache to "
-                f"{hub.get('cache_dir') or constants.HF_HUB_CACHE}."
+                f"On a machine that is online, run `hf download {repository}{revision}`, and copy its "
+                f"cache to {hub.get('cache_dir') or constants.HF_HUB_CACHE}."
             )
         raise SEAError(
             f"Cannot get {names[0]} of the tower {self.name!r} from the Hub repository {repository}. "

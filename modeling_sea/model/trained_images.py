@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from .archives import open_file
 from .errors import SEAError
 
 TRAINED_IMAGES_FILE = "trained_images.json"
@@ -16,8 +17,8 @@ _DIGEST_BYTES = 8
 
 
 def image_digest(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()[:_DIGEST_BYTES]
+    with open_file(path) as file:
+        return hashlib.file_digest(file, "sha256").digest()[:_DIGEST_BYTES]  # type: ignore[call-overload]
 
 
 @dataclass(frozen=True)

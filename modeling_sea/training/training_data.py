@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +62,8 @@ def read_training_data(
     listed = read_as_trained(settings.data if data is None else data, options, _starting_model(settings))  # type: ignore[arg-type]
     annotations = listed.usable(["train", "validation"], settings.skip_bad)
     train, validation = annotations.pairs("train"), annotations.pairs("validation")
+    (taken, lengths), (image, caption) = annotations.describe(), annotations.samples()[0]
+    logger.info(f"{taken} The first is {Path(image).name!r}: {caption!r:.100}\n{lengths}")
     if len(validation.images) == 1:
         logger.warning("CIDEr is 0 on one validation image, so it cannot choose the best epoch.")
     pairs = TrainingData(listed.name, listed.options, train, validation, digest_of([train, validation]))

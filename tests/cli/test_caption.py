@@ -3,6 +3,7 @@ import functools
 import http.server
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,8 +15,10 @@ import pytest
 import torch
 from filelock import FileLock
 from PIL import Image
+from transformers import pipeline
 
 from modeling_sea.evaluation.predictions import read_predictions
+from modeling_sea.inference.bulk.text_beside import TextBeside
 from modeling_sea.inference.loading import load_captioner
 from sea_cli.main import main
 
@@ -240,7 +243,7 @@ def test_top_captions_come_best_first_with_their_scores(caption):
 
 def test_a_prefix_is_continued(caption):
     _, lines, _ = caption("photos", "--prefix", "A green")
-    assert len(lines) == 3 and all(text.startswith("a green ") for _, text in lines)
+    assert len(lines) == 3 and all(text.startswith("A green ") for _, text in lines)
 
 
 def test_shards_divide_a_folder(caption):
@@ -248,3 +251,49 @@ def test_shards_divide_a_folder(caption):
     assert sorted(name for part in parts for name, _ in part) == PHOTOS and len(records()) == 3
     with pytest.raises(SystemExit):
         caption("photos", "--shard", "3/2")
+
+
+@pytest.mark.parametrize("prefix", ["sks_dog,", "A  Green", "(style:1.2), ", "é ZWX!", ",", "a T-Shirt's"])
+def test_a_prefix_appears_exactly_as_typed(caption, trained_run, prefix):
+    [(_, text)] = caption("photos/a.png", "--prefix", prefix, "--sentence_case")[1]
+    [result] = pipeline("image-to-text", str(trained_run))("photos/a.png", prompt=prefix, sentence_case=True)
+    assert text == result["generated_text"] and text.startswith(prefix)
+    assert prefix[-1].isalnum() or re.fullmatch(r"(?<! ) ?[a-z][a-z ]*\.|\.?", text[len(prefix) :])
+
+
+def test_prepended_and_appended_text_does_not_steer_the_model(caption):
+    [(_, plain)] = caption("photos/a.png")[1]
+    assert (
+        caption("photos/a.png", "--prepend", "Sks_dog,", "--append", ", 4K")[1][0][1]
+        == f"Sks_dog, {plain}, 4K"
+    )
+    assert caption("photos/a.png", "--prepend", "x: ", "--append", "by me")[1][0][1] == f"x: {plain} by me"
+
+
+@pytest.mark.parametrize("blank", [b"", b" \r\n", b"\xef\xbb\xbf", bytes(9)])
+@pytest.mark.parametrize("name", ["photos/b.txt", "photos/b.TXT"])
+def test_an_empty_text_file_is_not_a_caption(caption, blank, name):
+    Path(name).write_bytes(blank)
+    _, lines, _ = caption("photos", "--txt")
+    assert len(lines) == 3 and Path(name).read_text() == f"{lines[1][1]}\n"
+
+
+def test_overwrite_replaces_captions_but_never_a_file_that_is_not_ours(caption):
+    Path("photos/a.caption").write_text("old")
+    assert len(caption("photos", "--caption_extension", "caption")[1]) == 2
+    _, lines, _ = caption("photos", "--caption_extension", ".caption", "--overwrite")
+    assert Path("photos/a.caption").read_text() == f"{lines[0][1]}\n" and not [*Path("photos").rglob("*.txt")]
+    assert caption("photos", "--caption_extension", "png", "--overwrite")[0] == 1
+
+    caption("photos", "--output", "out.jsonl")
+    assert caption("photos", "--output", "out.jsonl", "--append", "!", "--overwrite")[0] == 0
+    assert [each["caption"][-1] for each in records()] == ["!"] * 3
+    Path("mine.csv").write_text("mine")
+    assert caption("photos", "--output", "mine.csv", "--overwrite")[0] == 1
+
+
+def test_two_commands_cannot_write_the_same_text_files(caption):
+    with TextBeside().claimed(["photos"], (1, 2)):
+        status, _, err = caption("./photos/", "--txt", "--shard", "1/2")
+        assert status == 1 and "Another `sea caption`" in err
+        assert caption("photos", "--txt", "--shard", "2/2")[0] == 0

@@ -115,7 +115,7 @@ def test_quotes_in_an_unquoted_tsv_do_not_swallow_rows(read):
 )
 def test_a_bad_or_ambiguous_file_is_named_with_its_place_and_cause(read, name, content, message):
     with pytest.raises(SEAError, match=message) as caught:
-        captions(read(content, name))
+        captions(read(content, name).readable(skip_bad=False))
     assert name in str(caught.value) and len(str(caught.value).splitlines()) <= 2
 
 

@@ -163,7 +163,8 @@ def add_photos(folder, names=CAPTIONS):
 
 def summary(source, **options):
     annotations = read_annotations(source, DataOptions(**options))
-    assert annotations.problems + annotations.image_problems() == []
+    problems = annotations.problems + annotations.image_problems()
+    assert [problem for problem in problems if not problem.endswith("Check `caption_column`.")] == []
     return {Path(row["image"]).name: (row["captions"], row["split"]) for row in annotations.dataset}
 
 
@@ -179,17 +180,21 @@ CHARACTERS = st.sampled_from(list(",;|\t\"'\\# =\u2028")) | st.characters(catego
 
 
 @pytest.mark.parametrize("layout", ANY_TEXT_LAYOUTS + ONE_LINE_LAYOUTS)
-@settings(max_examples=15)
+@settings(max_examples=settings().max_examples // 3)
 @given(data=st.data())
 def test_any_caption_comes_back_as_typed(layout, data):
     text = st.text(CHARACTERS | st.just("\n"), max_size=12)
     if layout in ONE_LINE_LAYOUTS:
         text = text.map(lambda typed: typed.replace("\n", "").replace("\t", ""))
-    texts = st.lists(text.map(str.strip).filter(bool), min_size=1, max_size=3)
+    text = text.map(str.strip).filter(bool)
+    if layout is flickr30k:  # which cannot be told from a file that a spreadsheet has quoted
+        text = text.filter(lambda typed: typed[0] + typed[-1] != '""')
+    texts = st.lists(text, min_size=1, max_size=3)
     captions = data.draw(st.dictionaries(st.sampled_from(list(CAPTIONS)), texts, min_size=1))
     with tempfile.TemporaryDirectory() as name:
         add_photos(Path(name) / "images", captions)
-        assert {k: v for k, (v, _) in summary(layout(Path(name), captions)).items()} == captions
+        found = summary(layout(Path(name), captions), word_lists="keep")
+        assert {k: v for k, (v, _) in found.items()} == captions
 
 
 def karpathy(folder):

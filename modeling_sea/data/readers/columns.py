@@ -3,17 +3,21 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from modeling_sea.data.image_names import is_remote
+from modeling_sea.data.readers.evidence import Column, check_caption_column, image_column
+from modeling_sea.data.readers.reading import Reading
 from modeling_sea.model.errors import SEAError
-from sea_settings.data import DataOptions
 
-# Compared without case, spaces or punctuation. The first that a table has is taken.
+# Compared without case, spaces or punctuation. Where the cells leave a choice, the first here is taken.
 _IMAGE = (
     "filename imagefilename imagepath imagefile imagename imgpath imgname imgfile photofile photoname "
     "filepath image img photo picture file path images photos jpg png imageurl imgurl photourl url "
     "imageid imgid photoid cocoid name id"
 )
+_VAGUE = ("name", "id", "imageurl", "imgurl", "photourl", "url")
 # Unseen photos: two products may have one name, and only an id can be matched with a held-out photo's.
 _UNSEEN_IMAGE = " ".join(name for name in _IMAGE.split() if name not in ("name", "url"))
 _SPLIT = "split splitname datasplit subset partition set"
@@ -23,6 +27,10 @@ _CAPTION = (
     "(image|photo)?descriptions?|texts?|txt|alt|alttext",
     "comments?|prompt",
 )
+_REJECTED = ("isrejected", "isprecanned", "rejected", "wascancelled")
+# What else an image answers to. Where two images answer to one thing, the lower rank wins.
+SURE_ID, OTHER_NAME, VAGUE_ID = 0, 1, 2
+_ALIASES = dict.fromkeys(("imageid", "imgid", "photoid"), SURE_ID) | dict.fromkeys(("id", "key"), VAGUE_ID)
 
 
 class ColumnError(SEAError):
@@ -35,11 +43,12 @@ class Columns:
 
     image: list[int]
     captions: list[int]
-    split: list[int]
-    group: list[int]
-    folder: list[int]
-    coco_id: list[int]
-    needs_images: bool = True
+    split: list[int] = field(default_factory=list)
+    group: list[int] = field(default_factory=list)
+    folder: list[int] = field(default_factory=list)
+    coco_id: list[int] = field(default_factory=list)
+    rejected: list[int] = field(default_factory=list)
+    aliases: dict[int, int] = field(default_factory=dict)  # and their ranks
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,7 +56,27 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
 
 
-def find_columns(header: Sequence[str], options: DataOptions, where: str) -> Columns:
+def says_image(title: str) -> bool:
+    return plain(title) in _IMAGE.split() and plain(title) not in _VAGUE
+
+
+def sampled(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[Column]:
+    def text(cells: Sequence[Any], position: int) -> str:
+        cell = cells[position] if position < len(cells) else None
+        cell = cell[0] if isinstance(cell, list) and cell else cell
+        cell = int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+        return str(cell).strip() if isinstance(cell, str | int | float) and cell == cell else ""
+
+    return [
+        Column(position, title, [text(cells, position) for cells in rows], says_image(title))
+        for position, title in enumerate(header)
+    ]
+
+
+def find_columns(
+    header: Sequence[str], rows: Sequence[Sequence[Any]], reading: Reading, where: str
+) -> Columns:
+    """`rows` is a sample of those below the header."""
     names = [plain(name) for name in header]
     listed = ", ".join(repr(name[:40]) for name in header[:20] if name) or "none"
 
@@ -55,44 +84,56 @@ def find_columns(header: Sequence[str], options: DataOptions, where: str) -> Col
         chosen = next((name for name in usual.split() if name in names), None)
         return [index for index, name in enumerate(names) if name == chosen]
 
-    def named(flag: str, value: str) -> list[int]:
-        found = [index for index, name in enumerate(header) if name == value]
-        found = found or [index for index, name in enumerate(names) if name == plain(value)]
-        if not found:
-            raise ColumnError(f"{where} has no column {value!r} for `{flag}`. Its columns are: {listed}.")
+    def named(option: str, value: str | None) -> list[int]:
+        """An option that names a column of the pairs says nothing of a table of sentences that lacks it."""
+        if not value:
+            return []
+        parts = value.split(",") if option == "caption_column" and value not in header else [value]
+        if not reading.needs_images and not any(plain(part) in names for part in parts):
+            return []
+        found = []
+        for part in parts:
+            own = [index for index, name in enumerate(header) if name == part]
+            if not (own := own or [index for index, name in enumerate(names) if name == plain(part)]):
+                raise ColumnError(
+                    f"{where} has no column {part!r} for `{option}`. Its columns are: {listed}."
+                )
+            found += own
         return found
 
-    def if_meant(value: str | None) -> str | None:
-        """A flag that names a column of `data` says nothing of a table of sentences that lacks it."""
-        has_it = value and any(plain(part) in names for part in (value, *value.split(",")))
-        return value if options.needs_images or has_it else None
+    image = named("image_column", reading.image_column)
+    captions = named("caption_column", reading.caption_column) or caption_columns(header, where)
+    split = named("split_column", None if reading.ignores_splits else reading.split_column) or first_of(
+        _SPLIT
+    )
+    group, by_title = named("group_column", reading.group_column), not image
+    image = image or first_of(_IMAGE if reading.needs_images else _UNSEEN_IMAGE)
+    folder = first_of("filepath") if image and names[image[0]] == "filename" else []  # Karpathy's layout
 
-    wanted, usual_image = if_meant(options.image_column), _IMAGE if options.needs_images else _UNSEEN_IMAGE
-    image = named("image_column", wanted) if wanted else first_of(usual_image)
-    if wanted := if_meant(options.caption_column):
-        parts = [wanted] if wanted in header else wanted.split(",")
-        captions = [index for part in parts for index in named("caption_column", part)]
-    else:
-        captions = _caption_columns(header, where)
-    missing = ["image"] * (options.needs_images and not image) + ["caption"] * (not captions)
-    if missing:
+    cells = sampled(header, rows) if captions and reading.needs_images else []
+    others = [each for each in cells if each.position not in (*captions, *split, *image[1:], *folder)]
+    if others and by_title and reading.finder:
+        usual = next((each for each in others if each.position in image), None)
+        if (chosen := image_column(others, usual, reading.finder, where)) != usual:
+            image, folder = [chosen.position] if chosen else [], []
+    if missing := ["image"] * (reading.needs_images and not image) + ["caption"] * (not captions):
         raise ColumnError(
             f"{where} has no {' or '.join(missing)} column with a usual name. Its columns are: {listed}.\n"
             f"Choose with {' and '.join(f'`{role}_column`' for role in missing)}."
         )
-    named_split = None if options.ignores_splits else if_meant(options.split_column)
-    return Columns(
-        image=image,
-        captions=captions,
-        split=named("split_column", named_split) if named_split else first_of(_SPLIT),
-        group=named("group_column", options.group_column) if options.group_column else [],
-        folder=first_of("filepath") if image and names[image[0]] == "filename" else [],  # Karpathy's layout
-        coco_id=first_of("cocoid"),
-        needs_images=options.needs_images,
-    )
+    others = [each for each in others if each.position not in image]
+    if cells and not reading.caption_column:
+        check_caption_column(cells[captions[0]], others, where)
+    aliases = {
+        each.position: _ALIASES.get(names[each.position], OTHER_NAME)
+        for each in others
+        if names[each.position] in _ALIASES or each.names_files or each.share(is_remote) > 0.5
+    }
+    rejected = [index for index, name in enumerate(names) if name in _REJECTED]
+    return Columns(image, captions, split, group, folder, first_of("cocoid"), rejected, aliases)
 
 
-def _caption_columns(header: Sequence[str], where: str) -> list[int]:
+def caption_columns(header: Sequence[str], where: str) -> list[int]:
     kinds = [plain(name).rstrip("0123456789") for name in header]
     for pattern in _CAPTION:
         found = [index for index, kind in enumerate(kinds) if re.fullmatch(pattern, kind)]

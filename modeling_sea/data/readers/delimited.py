@@ -11,9 +11,9 @@ from modeling_sea.data.image_names import is_image_name
 from modeling_sea.data.readers.columns import ColumnError
 from modeling_sea.data.readers.entries import Entry
 from modeling_sea.data.readers.grids import HEADER_SEARCH_ROWS, Grid, find_header, grid_entries
+from modeling_sea.data.readers.reading import Reading
 from modeling_sea.files.prefetch import in_batches
 from modeling_sea.model.errors import SEAError
-from sea_settings.data import DataOptions
 
 _SEPARATORS = "\t,;|"
 _ROWS_AT_ONCE = 5000
@@ -22,24 +22,24 @@ _KAGGLE_HEADER = "image_name| comment_number| comment"
 _KAGGLE_LOST_BAR = re.compile(r"^(\d+\.jpg\| \d) {2,}(?=[^|\n]*$)", re.MULTILINE)
 
 
-def read_delimited(path: Path, text: str, options: DataOptions) -> list[Entry]:
+def read_delimited(path: Path, text: str, reading: Reading) -> list[Entry]:
     if not text.strip(_SEPARATORS + ' \n"'):
         return []
     if text.startswith(_KAGGLE_HEADER):
         text = _KAGGLE_LOST_BAR.sub(r"\1|", text)
-    rows = _checked_rows(path, lambda: io.StringIO(text), find_separator(path, text, options))
-    return grid_entries(list(rows), options, separated=True)
+    rows = _checked_rows(path, lambda: io.StringIO(text), find_separator(path, text, reading))
+    return grid_entries(list(rows), reading, separated=True)
 
 
 def stream_delimited(
-    path: Path, lines: Callable[[], Iterable[str]], separator: str, options: DataOptions
+    path: Path, lines: Callable[[], Iterable[str]], separator: str, reading: Reading
 ) -> Iterator[Entry]:
     """The same entries, from a file that is never held whole. `lines` reads it from its start."""
     header: Grid | None = None
     for part in in_batches(_checked_rows(path, lines, separator), _ROWS_AT_ONCE):
-        yield from grid_entries([*(header or []), *part], options, separated=True)
+        yield from grid_entries([*(header or []), *part], reading, separated=True)
         if header is None:
-            header = part[: find_header(part, options)[0] + 1]
+            header = part[: find_header(part, reading)[0] + 1]
 
 
 def _checked_rows(
@@ -55,13 +55,13 @@ def _checked_rows(
     return _rows(path, lines(), separator, strict=True)
 
 
-def find_separator(path: Path, text: str, options: DataOptions) -> str:
+def find_separator(path: Path, text: str, reading: Reading) -> str:
     """The one that gives a header. `csv.Sniffer` counts characters, and captions are full of commas."""
     failures, one_column = [], None
     for separator in _SEPARATORS:
         top = list(itertools.islice(_rows(path, io.StringIO(text[:100_000]), separator), HEADER_SEARCH_ROWS))
         try:
-            if top and len(top[max(find_header(top, options)[0], 0)][1]) > 1:
+            if top and len(top[max(find_header(top, reading)[0], 0)][1]) > 1:
                 return separator
             if top:  # sentences may have one column, but so has "image,caption" if split at tabs
                 one_column = one_column or separator
@@ -77,22 +77,37 @@ def find_separator(path: Path, text: str, options: DataOptions) -> str:
 def _rows(
     path: Path, lines: Iterable[str], separator: str, strict: bool = False, quoted: bool = True
 ) -> Iterator[tuple[str, list[str]]]:
+    quotes = 0  # in the row so far
+
+    def tidied(line: str) -> str:
+        """Space after a closing quote would be an error. Inside a quoted cell, a line stays as it is."""
+        nonlocal quotes
+        line = line if quotes % 2 else line.removeprefix("\ufeff")
+        quotes += line.count('"')
+        return line if quotes % 2 else line.rstrip(" \n") + "\n"
+
     reader = csv.reader(
-        (line.removeprefix("\ufeff").rstrip(" \n") + "\n" for line in lines),
+        map(tidied, lines),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=strict,
     )
     advice = 'Put quotes around the whole cell, and write each quote inside it as "".'
-    where = f"{path}, line 1"
+    start, prefix = 1, f"{path}, line "
+    where = prefix + "1"
     try:
         for cells in reader:
-            if strict and any(_holds_a_row(cell, separator) for cell in cells if "\n" in cell):
+            quotes = 0
+            if (
+                strict
+                and reader.line_num > start
+                and any(_holds_a_row(cell, separator) for cell in cells if "\n" in cell)
+            ):
                 raise SEAError(f"{where} opens a quote that takes in the rows below it. {advice}")
             if any(cells := [cell.strip() for cell in cells]):
                 yield where, cells
-            where = f"{path}, line {reader.line_num + 1}"
+            where = f"{prefix}{(start := reader.line_num + 1)}"
     except csv.Error as error:
         if "field limit" in str(error):
             raise SEAError(

@@ -1,15 +1,19 @@
-"""What every reader produces: entries as a table's rows give them, before images are found or merged."""
+"""What every reader produces: entries as the file gives them, before images are found or merged."""
 
 import datetime
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modeling_sea.data.readers.columns import Columns, find_columns
+import regex
+
 from modeling_sea.model.errors import SEAError
-from sea_settings.data import DataOptions
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}，。、]"
+_NEEDLESS_SPACE = regex.compile(rf"(?<={_UNSPACED}) (?={_UNSPACED})| (?=[.,!?;:](?: |$))")
+_WORD = regex.compile(rf"(?:(?!{_UNSPACED})\S){{1,25}}|{_UNSPACED}{{1,4}}")
+_TEXT_KEYS = ("raw", "caption", "text", "sentence", "tokens")
 
 
 @dataclass(slots=True)
@@ -21,16 +25,18 @@ class Entry:
     group: str | None = None
     image_id: str | None = None
     path: str | None = None  # set by readers that already know the file
+    aliases: tuple[tuple[int, Any], ...] = ()  # its other ids, names and URLs, each after its rank
+    fault: str | None = None  # why the item cannot be read, which is a problem of that item alone
+
+    @classmethod
+    def faulty(cls, where: str, fault: object, name: str = "") -> "Entry":
+        return cls(where, name, [], fault=str(fault))
 
 
 @dataclass
 class Listing:
     entries: list[Entry]
     folder: Path  # where the images are, unless `images` says otherwise
-    notes: list[str] = field(default_factory=list)  # worth reporting, but no reason to stop
-
-
-_TEXT_KEYS = ("raw", "caption", "text", "sentence")
 
 
 def cell_text(value: Any, where: str) -> str:
@@ -45,68 +51,34 @@ def cell_text(value: Any, where: str) -> str:
         return str(int(value))
     if isinstance(value, float | datetime.date | datetime.time | datetime.timedelta):
         return str(value)
+    if isinstance(value, list) and len(value) < 2:
+        return cell_text(value[0], where) if value else ""
     raise SEAError(f"{where}: expected text, but found a {type(value).__name__}.")
 
 
 def caption_texts(value: Any, where: str) -> list[str]:
-    """A caption or a list of them. Each is text, or an object that holds it as Karpathy's files do."""
+    """A caption or a list of them. Each is text, a list of its words, or an object that holds it."""
     if isinstance(value, str):
         return [value.strip()]
-    if isinstance(value, dict):
-        value = _unwrap(value)
     items = value if isinstance(value, list) else [value]
-    return [cell_text(_unwrap(item) if isinstance(item, dict) else item, where) for item in items]
+    return [text for item in items for text in _texts(item, where)]
 
 
-def _unwrap(item: dict[str, Any]) -> Any:
-    for key in _TEXT_KEYS:
-        if key in item:
-            return item[key]
-    return next((value for key, value in item.items() if key.strip().lower() in _TEXT_KEYS), item)
+def _texts(item: Any, where: str) -> list[str]:
+    if isinstance(item, dict):
+        keys = {key.strip().lower(): key for key in item}
+        if key := next((name for name in _TEXT_KEYS if name in keys), None):
+            inner = item[keys[key]]
+            return _texts(inner, where) if key == "tokens" else caption_texts(inner, where)
+    elif isinstance(item, list):
+        texts = [cell_text(word, where) for word in item]
+        return [join_words(texts)] if are_words(texts) else texts
+    return [cell_text(item, where)]
 
 
-def single_value(cells: Sequence[Any], positions: list[int], where: str) -> str:
-    if len(positions) < 2:
-        return cell_text(cells[positions[0]], where) if positions else ""
-    values = sorted({cell_text(cells[position], where) for position in positions} - {""})
-    if len(values) > 1:
-        raise SEAError(f"{where}: two columns of one name hold {values[0]!r} and {values[1]!r}. Rename one.")
-    return values[0] if values else ""
+def join_words(words: list[str]) -> str:
+    return _NEEDLESS_SPACE.sub("", " ".join(filter(None, words)))
 
 
-def row_entry(cells: Sequence[Any], columns: Columns, where: str) -> Entry | None:
-    """None for a row with neither an image nor a caption."""
-    name = single_value(cells, columns.image, where)
-    captions = [text for position in columns.captions for text in caption_texts(cells[position], where)]
-    if not name and not any(captions):
-        return None
-    if not name and columns.needs_images:
-        raise SEAError(f"{where} has a caption but no image. Name the image on every row.")
-    if len(columns.captions) > 1:  # an image may have fewer captions than there are columns
-        captions = [caption for caption in captions if caption] or [""]
-    if folder := single_value(cells, columns.folder, where):
-        name = folder if folder.endswith(name) else f"{folder}/{name}"
-    return Entry(
-        where,
-        name,
-        captions,
-        split=single_value(cells, columns.split, where) or None,
-        group=single_value(cells, columns.group, where) or None,
-        image_id=single_value(cells, columns.coco_id, where) or None,
-    )
-
-
-def record_entries(records: Iterable[tuple[str, Any]], options: DataOptions, source: str) -> list[Entry]:
-    """From JSON objects, each with its place in the file."""
-    records = [(where, record) for where, record in records if record not in (None, {})]
-    if not options.needs_images and all(isinstance(record, str | list) for _, record in records):
-        return [Entry(where, "", caption_texts(record, where)) for where, record in records]
-    for where, record in records:
-        if not isinstance(record, dict):
-            raise SEAError(f'{where} is not an object such as {{"image": "a.jpg", "caption": "A dog."}}.')
-    if not records:
-        return []
-    header = list(dict.fromkeys(key for _, record in records for key in record))
-    columns = find_columns(header, options, source)
-    entries = (row_entry([record.get(key) for key in header], columns, where) for where, record in records)
-    return [entry for entry in entries if entry]
+def are_words(texts: list[str]) -> bool:
+    return all(map(_WORD.fullmatch, texts))

@@ -5,11 +5,15 @@ import json
 import re
 from collections.abc import Sequence
 
-from modeling_sea.data.image_names import is_image_name
-from modeling_sea.data.readers.columns import ColumnError, Columns, find_columns, plain
-from modeling_sea.data.readers.entries import Entry, row_entry
+from modeling_sea.data.image_names import is_image_name, unnumbered
+from modeling_sea.data.readers.columns import ColumnError, caption_columns, plain, sampled
+from modeling_sea.data.readers.entries import Entry, caption_texts
+from modeling_sea.data.readers.evidence import Column
+from modeling_sea.data.readers.nested import as_json
+from modeling_sea.data.readers.reading import Findings, Reading
+from modeling_sea.data.readers.tables import Row, table_entries
+from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
-from sea_settings.data import DataOptions
 
 # Rows that are not empty, each with its place in the file.
 Grid = Sequence[tuple[str, list[str]]]
@@ -20,60 +24,104 @@ _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LIST = re.compile(rf"\[\s*(?:(?:{_STRING})[,\s]*)*\]")
 
 
-def find_header(grid: Grid, options: DataOptions) -> tuple[int, Columns]:
-    """The header's position, or -1 for a table of names and captions that has none, and its columns."""
+def find_header(grid: Grid, reading: Reading) -> tuple[int, list[str]]:
+    """The header's position and its titles. A table of images and captions that has none is given some."""
     top = grid[:HEADER_SEARCH_ROWS]
     first_image = next((n for n, (_, cells) in enumerate(top) if _names_an_image(cells)), len(top))
     failures = []
     for position, (where, cells) in enumerate(top[: first_image or 1]):
+        below = [row for _, row in top[position + 1 :]]
         try:
-            return position, find_columns(cells, options, where)
+            _check_header(cells, below, reading, where)
         except ColumnError as error:
             failures.append((sum(map(bool, cells)), error))
+        else:
+            return position, cells
     where, cells = top[0]
-    filled = [position for position, cell in enumerate(cells) if cell]
+    filled = [each for each in sampled([""] * len(cells), [row for _, row in top]) if each.cells[0]]
+    scores = [_share_of_images(each, reading, named=first_image == 0) for each in filled]
+    if len(filled) == 2 and scores[0] != scores[1] and max(scores) >= 0.5:
+        titles = ["image", "caption"] if scores[0] > scores[1] else ["caption", "image"]
+        by_position = {each.position: title for each, title in zip(filled, titles, strict=True)}
+        return -1, [by_position.get(position, "") for position in range(len(cells))]
     if first_image == 0:
-        if len(filled) != 2 or not is_image_name(unnumbered(cells[filled[0]])):
-            raise ColumnError(f"{where} is not a header. Add one above it, such as: image, caption.")
-        return -1, Columns(filled[:1], filled[1:], split=[], group=[], folder=[], coco_id=[])
+        raise ColumnError(f"{where} is not a header. Add one above it, such as: image, caption.")
     raise max(failures, key=lambda failure: failure[0])[1]  # the fullest row is the likeliest header
 
 
+def _check_header(cells: list[str], below: list[list[str]], reading: Reading, where: str) -> None:
+    padded = [
+        (where, row + [""] * (len(cells) - len(row))) for row in below if len(row) > 1 or len(cells) == 1
+    ]
+    try:
+        next(table_entries(cells, padded, reading.but(findings=Findings()), where), None)
+    except ColumnError:
+        raise
+    except SEAError:  # it is a header, and the whole table may settle what its top cannot
+        pass
+
+
+def _share_of_images(column: Column, reading: Reading, named: bool) -> float:
+    """Bare names count if they find images, and if the first does: a header's would not."""
+    if named:
+        return column.share(_is_image)
+    finds = reading.finder and (lambda cell: bool(reading.finder.fits(reading.finder.tidy(cell))))
+    return column.share(finds) if finds and finds(column.cells[0]) else 0
+
+
+def _is_image(cell: str) -> bool:
+    return is_image_name(unnumbered(cell)) or (is_url(cell) and " " not in cell)
+
+
 def _names_an_image(cells: list[str]) -> bool:
-    return sum(map(bool, cells)) > 1 and any(is_image_name(unnumbered(cell)) for cell in cells)
+    return sum(map(bool, cells)) > 1 and any(map(_is_image, cells))
 
 
-def unnumbered(name: str) -> str:
-    """`a.jpg#0` is how Flickr's files name an image's first caption."""
-    image, _, number = name.rpartition("#")
-    return image if number.isdigit() and is_image_name(image) else name
-
-
-def grid_entries(grid: Grid, options: DataOptions, separated: bool) -> list[Entry]:
+def grid_entries(grid: Grid, reading: Reading, separated: bool) -> list[Entry]:
     """`separated` says that cells were split at a character, which a caption may have held."""
-    position, columns = find_header(grid, options)
-    header = grid[max(position, 0)][1]
+    position, header = find_header(grid, reading)
     width = max(index for index, name in enumerate(header) if name) + 1
-    repeated = [plain(name) for name in header[:width]] if position >= 0 else None
-    telling = (columns.image or columns.captions)[0]
-    entries = []
-    for where, cells in grid[position + 1 :]:
-        if any(cells[width:]) and (separated or position < 0 or width - 1 in columns.captions):
+    titles, telling = [plain(name) for name in header[:width]], width - 1
+    may_overflow = separated or position < 0 or _is_caption(header, telling, reading)
+    rows: list[Row] = []
+    for row in grid[position + 1 :]:
+        where, cells = row
+        if len(cells) > width and any(cells[width:]) and may_overflow:
             advice = "Put quotes around a caption that holds the separator, or name" if separated else "Name"
             raise SEAError(f"{where} has more cells than the table has columns. {advice} every column.")
-        cells = cells + [""] * (width - len(cells))
-        if repeated and plain(cells[telling]) == repeated[telling]:
-            continue  # the header again, where files were joined
-        if entry := row_entry(cells, columns, where):
+        if len(cells) != width:
+            row = where, (cells := cells[:width] + [""] * (width - len(cells)))
+        is_like_header = position >= 0 and len(cells[telling]) <= len(header[telling]) + 2
+        if not (
+            is_like_header and [*map(plain, cells)] == titles
+        ):  # the header again, where files were joined
+            rows.append(row)
+    if position < 0:
+        reading = reading.but(image_column="image", caption_column="caption")
+        for role in ("image", "caption"):
+            reading.findings.columns[f"{role}s"] = f"column {header.index(role) + 1}"
+    entries = list(table_entries(header[:width], rows, reading, grid[max(position, 0)][0]))
+    for entry in entries:
+        if "#" in entry.name:
             entry.name = unnumbered(entry.name)
-            entries.append(entry)
     _expand_lists(entries)
     return entries
 
 
+def _is_caption(header: list[str], position: int, reading: Reading) -> bool:
+    if reading.caption_column:
+        return plain(header[position]) in map(
+            plain, [reading.caption_column, *reading.caption_column.split(",")]
+        )
+    return position in caption_columns(header, "")
+
+
 def _expand_lists(entries: list[Entry]) -> None:
     """pandas and `datasets` write a list of captions into one cell, as `['a', 'b']`."""
-    cells = [caption for entry in entries for caption in entry.captions if caption]
+    for entry in entries:  # Label Studio writes several in another way, on just the rows that have several
+        if len(entry.captions) == 1 and entry.captions[0].startswith(('{"text"', '[{"text"')):
+            entry.captions = caption_texts(as_json(entry.captions[0]), entry.where)
+    cells = (caption for entry in entries for caption in entry.captions if caption)
     if all(_as_list(cell) is not None for cell in cells):
         for entry in entries:
             entry.captions = [text.strip() for cell in entry.captions for text in _as_list(cell) or [""]]

@@ -9,20 +9,21 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from modeling_sea.data.readers.entries import Entry, record_entries
+from modeling_sea.data.readers.entries import Entry
+from modeling_sea.data.readers.reading import Reading
+from modeling_sea.data.readers.tables import record_entries
 from modeling_sea.data.stored_images import store_embedded
 from modeling_sea.model.images import open_image
-from sea_settings.data import DataOptions
 
 
-def read_records(table: pd.DataFrame | Sequence[Any], options: DataOptions) -> list[Entry]:
+def read_records(table: pd.DataFrame | Sequence[Any], reading: Reading) -> list[Entry]:
     rows = table.to_dict("records") if isinstance(table, pd.DataFrame) else table
     records = (
         {str(key): _as_json(value) for key, value in row.items()} if isinstance(row, Mapping) else row
         for row in rows
     )
     numbered = ((f"The data, row {number}", record) for number, record in enumerate(records, 1))
-    return record_entries(numbered, options, "The data")
+    return record_entries(numbered, reading, "The data")
 
 
 def _as_json(value: Any) -> Any:
@@ -37,4 +38,6 @@ def _as_json(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return list(value) if isinstance(value, tuple) else None if value is pd.NA else value
+    if isinstance(value, list | tuple):
+        return [*map(_as_json, value)]
+    return None if value is pd.NA else value

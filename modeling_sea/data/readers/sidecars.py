@@ -1,40 +1,57 @@
-"""Captions in a `.txt` file beside each image, one on each line."""
+"""Captions in a text file beside each image, one on each line."""
 
 from pathlib import Path
 
 from modeling_sea.data.image_names import is_image_name
 from modeling_sea.data.readers.entries import Entry, Listing
+from modeling_sea.data.readers.reading import Reading
 from modeling_sea.files.text import numbered_lines, read_text
-from sea_settings.data import DataOptions
+from modeling_sea.model.errors import SEAError
 
+_SUFFIXES = (".txt", ".caption", ".captions", ".cap", ".text", ".tags")  # an image's first is taken
 _NOT_CAPTIONS = ("readme", "license", "licence")
 
 
-def pair_sidecars(files: list[str]) -> dict[str, str | None]:
-    """Each image's text file, which is `a.jpg.txt` or `a.txt`."""
-    exact = {name for name in files if name.lower().endswith(".txt")}
+def sidecar_suffixes(given: str | None) -> tuple[str, ...]:
+    return (f".{given.lstrip('.').lower()}",) if given else _SUFFIXES
+
+
+def pair_sidecars(files: list[str], reading: Reading) -> dict[str, list[str]]:
+    """Each image's text files, such as `a.jpg.txt` and `a.txt`, with the one to read first."""
+    suffixes = sidecar_suffixes(reading.caption_extension)
+    exact = {name for name in files if name.lower().endswith(suffixes)}
     folded = {name.casefold(): name for name in sorted(exact)}
+    present = [suffix for suffix in suffixes if any(name.endswith(suffix) for name in folded)]
 
-    def sidecar(image: str) -> str | None:
-        names = (f"{image}.txt", f"{image.rpartition('.')[0]}.txt")
-        found = (name if name in exact else folded.get(name.casefold()) for name in names)
-        return next(filter(None, found), None)
+    def sidecars(image: str) -> list[str]:
+        names = (stem + suffix for suffix in present for stem in (image, image.rpartition(".")[0]))
+        return [*filter(None, (name if name in exact else folded.get(name.casefold()) for name in names))]
 
-    return {name: sidecar(name) for name in files if is_image_name(name)}
+    return {name: sidecars(name) for name in files if is_image_name(name)}
 
 
-def read_sidecars(folder: Path, files: list[str], options: DataOptions) -> Listing:
-    pairs = pair_sidecars(files)
-    entries = []
-    for image, sidecar in pairs.items():
-        lines = numbered_lines(read_text(folder / sidecar, options.encoding)) if sidecar else []
-        entries.append(Entry(str(folder / (sidecar or "")), image, [line for _, line in lines]))
-    used = set(pairs.values())
-    notes = [
+def read_sidecars(folder: Path, files: list[str], reading: Reading) -> Listing:
+    pairs, entries, notes = pair_sidecars(files, reading), [], reading.findings.notes
+    for image, sidecars in pairs.items():
+        where = str(folder.joinpath(*sidecars[:1]))
+        try:
+            lines = numbered_lines(read_text(Path(where), reading.encoding)) if sidecars else []
+            entries.append(Entry(where, image, [line for _, line in lines]))
+        except (SEAError, OSError) as error:
+            cause = f"{where} cannot be read: {error.strerror}." if isinstance(error, OSError) else error
+            entries.append(Entry.faulty(where, cause, image))
+    taken = sorted({Path(each[0]).suffix.lower() for each in pairs.values() if each})
+    reading.findings.columns.update(
+        images="the folder", captions=f"the {' and '.join(taken)} files beside them"
+    )
+    if both := next((each for each in pairs.values() if len({Path(name).suffix for name in each}) > 1), None):
+        notes.append(f"{folder / both[0]} is read, and {both[-1]} is not. Choose with `caption_extension`.")
+    used = {name for each in pairs.values() for name in each}
+    notes += [
         f"{folder / name} is left out, as its image is missing."
         for name in files
-        if name.lower().endswith(".txt")
+        if name.lower().endswith(tuple(taken))
         and name not in used
         and not Path(name).name.lower().startswith(_NOT_CAPTIONS)
     ]
-    return Listing(entries, folder, notes)
+    return Listing(entries, folder)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from datasets import Dataset, DatasetDict, load_from_disk
 from pandas import DataFrame
 
+from modeling_sea.data.image_names import ImageFinder, is_image_name
 from modeling_sea.data.readers.arrow_tables import read_dataset, read_parquet
 from modeling_sea.data.readers.delimited import read_delimited
 from modeling_sea.data.readers.entries import Entry, Listing
@@ -17,14 +18,15 @@ from modeling_sea.data.readers.flickr import has_token_lines, is_token_file, rea
 from modeling_sea.data.readers.hub_datasets import hub_id, load_from_hub
 from modeling_sea.data.readers.in_memory import read_records
 from modeling_sea.data.readers.json_files import read_json
+from modeling_sea.data.readers.reading import Reading
 from modeling_sea.data.readers.sidecars import pair_sidecars, read_sidecars
 from modeling_sea.data.readers.spreadsheets import read_spreadsheet
+from modeling_sea.data.readers.webdataset import read_shard
 from modeling_sea.data.splits import STANDARD_SPLITS, split_in_name, split_name
 from modeling_sea.files.text import read_text
 from modeling_sea.files.walking import walk_in_order
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import is_url
-from sea_settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +34,11 @@ _READERS = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_spreadsheet),
     ".parquet": read_parquet,
+    ".tar": read_shard,
 }
 TABLE_SUFFIXES = (*_READERS, ".csv", ".tsv", ".tab", ".txt", ".token")
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_FORMATS = "CSV, TSV, .xlsx, JSON, JSONL or Parquet"
+_FORMATS = "CSV, TSV, .xlsx, JSON, JSONL, Parquet or WebDataset"
 _TELLING_NAME = re.compile("caption|annotation|^results\\.csv$|^dataset_(coco|flickr)", re.IGNORECASE)
 
 
@@ -43,11 +46,12 @@ _TELLING_NAME = re.compile("caption|annotation|^results\\.csv$|^dataset_(coco|fl
 Source: TypeAlias = str | os.PathLike | Dataset | DatasetDict | DataFrame | Sequence[Mapping[str, Any]]
 
 
-def read_source(source: Source, options: DataOptions) -> Listing:
+def read_source(source: Source, reading: Reading) -> Listing:
+    reading = _beside(Path(), reading)
     if isinstance(source, Dataset | DatasetDict):
-        return Listing(read_dataset(source, options, "The dataset"), Path())
+        return Listing(read_dataset(source, reading, "The dataset"), Path())
     if isinstance(source, DataFrame | list | tuple):
-        return Listing(read_records(source, options), Path())
+        return Listing(read_records(source, reading), Path())
     if not isinstance(source, str | os.PathLike):
         raise SEAError(
             "Annotations are a path, a Dataset, a DatasetDict, a DataFrame or a list of records, "
@@ -59,60 +63,71 @@ def read_source(source: Source, options: DataOptions) -> Listing:
         raise SEAError("The path of the annotations is empty.")
     path = Path(os.path.expanduser(source))
     if path.is_dir():
-        return _read_folder(path, options)
+        return _read_folder(path, _beside(path, reading))
     if path.exists():
-        return _read_file(path, options)
+        return _read_file(path, _beside(path.parent, reading))
     if isinstance(source, str) and path.suffix.lower() not in TABLE_SUFFIXES and (name := hub_id(source)):
-        return Listing(read_dataset(load_from_hub(name, options.dataset_config), options, name), Path())
+        return Listing(read_dataset(load_from_hub(name, reading.dataset_config), reading, name), Path())
     raise SEAError(f"{source}: no such file or folder.")
 
 
-def _read_file(path: Path, options: DataOptions) -> Listing:
+def _beside(folder: Path, reading: Reading) -> Reading:
+    return (
+        reading.but(finder=ImageFinder.beneath(folder, reading.images)) if reading.needs_images else reading
+    )
+
+
+def _read_file(path: Path, reading: Reading) -> Listing:
     suffix = path.suffix.lower()
     if suffix not in TABLE_SUFFIXES:
         raise SEAError(f"{path} is not a kind of annotation file that can be read. Give {_FORMATS}.")
     if suffix in _READERS:
-        return Listing(_READERS[suffix](path, options), path.parent)
-    text = read_text(path, options.encoding)
+        return Listing(_READERS[suffix](path, reading), path.parent)
+    text = read_text(path, reading.encoding)
     if has_token_lines(text):
-        return read_tokens(path, text, options)
-    return Listing(read_delimited(path, text, options), path.parent)
+        return read_tokens(path, text, reading)
+    return Listing(read_delimited(path, text, reading), path.parent)
 
 
-def _read_folder(folder: Path, options: DataOptions) -> Listing:
+def _read_folder(folder: Path, reading: Reading) -> Listing:
     files = walk_in_order(folder)
     if "dataset_dict.json" in files or {"state.json", "dataset_info.json"} <= set(files):
-        return Listing(read_dataset(load_from_disk(str(folder)), options, str(folder)), folder)
-    sidecars = set(pair_sidecars(files).values()) - {None}
+        return Listing(read_dataset(load_from_disk(str(folder)), reading, str(folder)), folder)
+    shards = [PurePosixPath(name) for name in files if name.lower().endswith(".tar")]
+    if shards and not any(map(is_image_name, files)):
+        return _read_shards(folder, shards, reading)
+    sidecars = {name for names in pair_sidecars(files, reading).values() for name in names}
     tables = [PurePosixPath(name) for name in files if name not in sidecars and _may_be_table(name)]
     if metadata := [table for table in tables if table.name.lower() in _METADATA]:
-        return _read_imagefolder(folder, metadata, options)
+        return _read_imagefolder(folder, metadata, reading)
     # Those nearest the top, as deeper ones are more likely a run's results than its data.
     tables = [table for table in tables if len(table.parts) == len(tables[0].parts)]
     telling = [table for table in tables if is_token_file(table.name)]
     telling = telling or [table for table in tables if _TELLING_NAME.search(table.name)]
     if sidecars and not telling:
-        listing = read_sidecars(folder, files, options)
+        listing = read_sidecars(folder, files, reading)
         _split_by_folder(listing.entries)
         return listing
     if not tables:
-        raise SEAError(f"{folder} holds no annotations: no {_FORMATS} file, and no .txt beside an image.")
-    return _read_tables(folder, telling or tables, options)
+        raise SEAError(
+            f"{folder} holds no annotations: no {_FORMATS} file, and no text file beside an image."
+        )
+    return _read_tables(folder, telling or tables, reading)
 
 
 def _may_be_table(name: str) -> bool:
     name = name.rpartition("/")[2].lower()
     if name.endswith(".txt"):  # most are notes, licences or lists
         return is_token_file(name) or bool(_TELLING_NAME.search(name))
-    return name.endswith(TABLE_SUFFIXES) and not name.startswith("dataset_info")
+    return name.endswith(TABLE_SUFFIXES) and not name.startswith("dataset_info") and not name.endswith(".tar")
 
 
-def _read_tables(folder: Path, tables: list[PurePosixPath], options: DataOptions) -> Listing:
+def _read_tables(folder: Path, tables: list[PurePosixPath], reading: Reading) -> Listing:
     """One file, or several that are named for their splits, or the shards of one Parquet table."""
     if len(tables) == 1:
         logger.info("Reading %r", str(folder / tables[0]))
-        listing = _read_file(folder / tables[0], options)
-        return Listing(listing.entries, folder if len(tables[0].parts) > 1 else listing.folder, listing.notes)
+        listing = _read_file(folder / tables[0], reading)
+        return Listing(listing.entries, folder if len(tables[0].parts) > 1 else listing.folder)
     splits = [split_in_name(table.stem) or split_in_name(table.parent.name) for table in tables]
     kinds = {table.suffix.lower() for table in tables}
     shards = kinds == {".parquet"} and len({re.sub(r"\d", "", str(table)) for table in tables}) == 1
@@ -121,35 +136,47 @@ def _read_tables(folder: Path, tables: list[PurePosixPath], options: DataOptions
         raise SEAError(f"{folder} holds several annotation files ({names}). Give the one to read.")
     entries = []
     for table, split in zip(tables, splits, strict=True):
-        for entry in _read_beneath(folder, table, options, relative=bool(split_in_name(table.parent.name))):
+        for entry in _read_beneath(folder, table, reading, relative=bool(split_in_name(table.parent.name))):
             entry.split = entry.split or split
             entries.append(entry)
     return Listing(entries, folder)
 
 
-def _read_imagefolder(folder: Path, metadata: list[PurePosixPath], options: DataOptions) -> Listing:
+def _read_shards(folder: Path, shards: list[PurePosixPath], reading: Reading) -> Listing:
+    entries, splits = [], [split_in_name(shard.stem) or split_in_name(shard.parent.name) for shard in shards]
+    for shard, split in zip(shards, splits, strict=True):
+        for entry in read_shard(folder / shard, reading):
+            entry.name = entry.name and str(shard.parent / entry.name)
+            entry.split = entry.split or (split if all(splits) else None)
+            entries.append(entry)
+    return Listing(entries, folder)
+
+
+def _read_imagefolder(folder: Path, metadata: list[PurePosixPath], reading: Reading) -> Listing:
     if len({table.parent for table in metadata}) < len(metadata):
         raise SEAError(f"{folder} holds {' and '.join(map(str, metadata[:2]))}. Give the one to read.")
-    entries = [entry for table in metadata for entry in _read_beneath(folder, table, options, relative=True)]
+    entries = [entry for table in metadata for entry in _read_beneath(folder, table, reading, relative=True)]
     _split_by_folder(entries)
     return Listing(entries, folder)
 
 
-def _read_beneath(folder: Path, table: PurePosixPath, options: DataOptions, relative: bool) -> list[Entry]:
+def _read_beneath(folder: Path, table: PurePosixPath, reading: Reading, relative: bool) -> list[Entry]:
     """With `relative`, the file's names start from its own folder."""
-    entries = _read_file(folder / table, options).entries
+    own = _beside(folder / table.parent, reading) if relative else reading
+    entries = _read_file(folder / table, own).entries
     for entry in entries:
-        if relative and not entry.path and not is_url(entry.name):
+        if relative and entry.name and not entry.path and not is_url(entry.name):
             entry.name = str(table.parent / entry.name.replace("\\", "/"))
     return entries
 
 
 def _split_by_folder(entries: list[Entry]) -> None:
     """Only if every image is under a split's folder: `train` beside `boat` is a subject, not a split."""
+    named = [entry for entry in entries if entry.name]
     splits = [
         next((part for part in entry.name.split("/")[:-1] if split_name(part) in STANDARD_SPLITS), None)
-        for entry in entries
+        for entry in named
     ]
     if all(splits):
-        for entry, split in zip(entries, splits, strict=True):
+        for entry, split in zip(named, splits, strict=True):
             entry.split = entry.split or split

@@ -8,17 +8,17 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from modeling_sea.data.readers.columns import ColumnError
 from modeling_sea.data.readers.entries import Entry, cell_text
 from modeling_sea.data.readers.grids import Grid, grid_entries
+from modeling_sea.data.readers.reading import Reading
 from modeling_sea.data.splits import split_in_name
 from modeling_sea.model.errors import SEAError
-from sea_settings.data import DataOptions
 
 
-def read_spreadsheet(path: Path, options: DataOptions) -> list[Entry]:
+def read_spreadsheet(path: Path, reading: Reading) -> list[Entry]:
     """The one sheet that holds captions, or a sheet for each split."""
     tables, failures = {}, []
-    for name, grid in _grids(path, options.sheet).items():
+    for name, grid in _grids(path, reading.sheet).items():
         try:
-            if grid and (entries := grid_entries(grid, options, separated=False)):
+            if grid and (entries := grid_entries(grid, reading, separated=False)):
                 tables[name] = entries
         except ColumnError as error:
             failures.append((len(grid), error))

@@ -13,9 +13,8 @@ from itertools import groupby
 from typing import Any, NamedTuple, overload
 
 from modeling_sea.data.faults import MAX_CAPTION_CHARACTERS
-from modeling_sea.data.image_names import stem
+from modeling_sea.data.image_names import stem, unnumbered
 from modeling_sea.data.readers.entries import Entry
-from modeling_sea.data.readers.grids import unnumbered
 from modeling_sea.data.sentences.sources import SentenceSource, read_sentences
 from modeling_sea.data.splits import split_name
 from modeling_sea.model.caption_text import write_in_style
@@ -130,6 +129,10 @@ def _in_groups(rows: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
 
 
 def _row(entry: Entry, held: _HeldOut, skip_bad: bool) -> tuple[str | None, str, bool, str]:
+    if entry.fault and not skip_bad:
+        raise SEAError(f"{entry.fault}\nMend it, or leave it out with `skip_bad=True`.")
+    if entry.fault:
+        logger.warning(f"`skip_bad=True` leaves out an item: {entry.fault}")
     sentences = []
     for sentence in filter(None, entry.captions):
         if not (fault := _fault(sentence)):

@@ -12,15 +12,17 @@ from datasets import Dataset, DatasetDict
 from modeling_sea.data.readers.arrow_tables import stream_dataset, stream_parquet
 from modeling_sea.data.readers.columns import ColumnError
 from modeling_sea.data.readers.delimited import find_separator, stream_delimited
-from modeling_sea.data.readers.entries import Entry, record_entries
+from modeling_sea.data.readers.entries import Entry
 from modeling_sea.data.readers.flickr import has_token_lines
 from modeling_sea.data.readers.grids import HEADER_SEARCH_ROWS
 from modeling_sea.data.readers.json_files import is_json_lines, json_records
+from modeling_sea.data.readers.reading import Reading
 from modeling_sea.data.readers.sources import read_source
+from modeling_sea.data.readers.tables import record_entries
 from modeling_sea.files.prefetch import in_batches
 from modeling_sea.files.text import numbered, stream_lines
 from modeling_sea.model.errors import SEAError
-from sea_settings.data import DataOptions, SentenceOptions
+from sea_settings.data import DataOptions
 
 # A file, a dataset, or a list whose items are sentences, lists of one photo's sentences, or records.
 SentenceSource: TypeAlias = str | os.PathLike | Dataset | DatasetDict | Sequence[Any]
@@ -32,36 +34,40 @@ _RECORDS_AT_ONCE = 5000
 def read_sentences(source: SentenceSource, options: DataOptions) -> Iterator[Entry]:
     """An entry's name, if it has one, says which unseen photo its sentences describe."""
     shared = ("encoding", "image_column", "caption_column", "split_column")
-    options = SentenceOptions(**{name: getattr(options, name) for name in shared})
+    reading = Reading.of(DataOptions(**{name: getattr(options, name) for name in shared}), needs_images=False)
+    return _read(source, reading)
+
+
+def _read(source: SentenceSource, reading: Reading) -> Iterator[Entry]:
     if isinstance(source, Dataset | DatasetDict):
-        return stream_dataset(source, options, "The dataset of sentences")
+        return stream_dataset(source, reading, "The dataset of sentences")
     if isinstance(source, Mapping):
         raise SEAError("The sentences are a dict. Give a list of them, or `Dataset.from_dict(columns)`.")
     if not isinstance(source, str | os.PathLike):
         items = ((f"The sentences, item {number}", item) for number, item in enumerate(source, 1))
-        return iter(record_entries(items, options, "The list of sentences"))
+        return iter(record_entries(items, reading, "The list of sentences"))
     path = Path(source).expanduser()
     if not path.is_file():
         raise SEAError(f"`text` {source}: no such file. Give a text file with a sentence on each line.")
-    return _read_file(path, options)
+    return _read_file(path, reading)
 
 
-def _read_file(path: Path, options: SentenceOptions) -> Iterator[Entry]:
-    suffix, lines = path.suffix.lower(), partial(stream_lines, path, options.encoding)
+def _read_file(path: Path, reading: Reading) -> Iterator[Entry]:
+    suffix, lines = path.suffix.lower(), partial(stream_lines, path, reading.encoding)
     if suffix == ".parquet":
-        return stream_parquet(path, options)
+        return stream_parquet(path, reading)
     if suffix in (*_LINES, *_DELIMITED, *_JSON_LINES):
         top = "\n".join(line for _, line in islice(numbered(lines()), HEADER_SEARCH_ROWS))
         if not top:
             return iter(())
         if is_json_lines(top) or (suffix in _JSON_LINES and _is_whole_value(top)):
             parts = in_batches(json_records(numbered(lines()), path), _RECORDS_AT_ONCE)
-            return (entry for part in parts for entry in record_entries(part, options, str(path)))
+            return (entry for part in parts for entry in record_entries(part, reading, str(path)))
         if suffix not in _JSON_LINES and not has_token_lines(top):
-            if separator := _separator(path, top, options):
-                return stream_delimited(path, lines, separator, options)
+            if separator := _separator(path, top, reading):
+                return stream_delimited(path, lines, separator, reading)
             return (Entry(f"{path}, line {number}", "", [line]) for number, line in numbered(lines()))
-    return iter(read_source(path, options).entries)
+    return iter(read_source(path, reading).entries)
 
 
 def _is_whole_value(top: str) -> bool:
@@ -70,13 +76,13 @@ def _is_whole_value(top: str) -> bool:
     return first[0] + first[-1] in ('""', "{}", *["[]"] * bool(rest))
 
 
-def _separator(path: Path, top: str, options: SentenceOptions) -> str | None:
+def _separator(path: Path, top: str, reading: Reading) -> str | None:
     """None for plain lines. A text file is a table if it has tabs throughout, or a header as Kaggle's has."""
     is_plain = path.suffix.lower() in _LINES and not all("\t" in line for line in top.split("\n"))
     try:
         if is_plain:
-            return find_separator(path, top.partition("\n")[0], DataOptions(**vars(options)))
-        return find_separator(path, top, options)
+            return find_separator(path, top.partition("\n")[0], reading.but(needs_images=True))
+        return find_separator(path, top, reading)
     except ColumnError as error:
         if is_plain:
             return None

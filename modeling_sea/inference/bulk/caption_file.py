@@ -27,10 +27,10 @@ class CaptionFile:
 
     _stream: BinaryIO
 
-    def __init__(self, path: str | Path, decoding: Decoding) -> None:
+    def __init__(self, path: str | Path, decoding: Decoding, overwrite: bool = False) -> None:
         self._format = choose_format(Path(path), decoding.top)
         self.path = Path(path).resolve()
-        self._decoding = decoding
+        self._decoding, self._overwrite = decoding, overwrite
         self._lines = 0
         self._cleanup = ExitStack()
 
@@ -62,6 +62,8 @@ class CaptionFile:
                 if earlier:
                     shutil.copymode(self.path, partial)
                     self._keep_lines(work, earlier, record)
+            if self._overwrite:  # so that no kill leaves old captions under the new record
+                self.path.unlink(missing_ok=True)
             record.write(self.path)
         self._stream = self._cleanup.enter_context(self.path.open("ab"))
         self._cleanup.callback(self._stream.write, self._format.footer.encode())
@@ -109,4 +111,6 @@ class CaptionFile:
         return not raw.endswith(b"\n") and opening.startswith(start)
 
     def _earlier_record(self) -> OutputRecord | None:
-        return OutputRecord.read(self.path) if self.path.exists() and self.path.stat().st_size else None
+        """Even to overwrite it, a file must be one of ours."""
+        record = OutputRecord.read(self.path) if self.path.exists() and self.path.stat().st_size else None
+        return None if self._overwrite else record

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
+from modeling_sea.data.readers.sidecars import sidecar_suffixes
 from modeling_sea.inference import loading
 from modeling_sea.inference.bulk.caption_file import CaptionFile
-from modeling_sea.inference.bulk.text_beside import has_text, write_text
+from modeling_sea.inference.bulk.text_beside import TextBeside
 from modeling_sea.inference.bulk.worklist import Worklist
 from modeling_sea.inference.streaming import Decoding, Result, caption_images
-from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
 
 logger = logging.getLogger(__name__)
@@ -30,16 +30,25 @@ def captioning(
     *,
     output: str | None = None,
     txt: bool = False,
+    caption_extension: str | None = None,
+    overwrite: bool = False,
     shard: tuple[int, int] = (0, 1),
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Iterator[Job]:
     """The work of `sea caption`. Whatever can be refused is refused before a model is loaded."""
-    if txt and any(map(is_url, paths)):
-        raise SEAError("`txt=True` writes beside your own files, so give files or folders, and no URL.")
+    beside = (
+        TextBeside(sidecar_suffixes(caption_extension)[0], overwrite) if txt or caption_extension else None
+    )
+    if beside and output:
+        raise SEAError(
+            "`caption_extension` is for the files of `txt=True`. Leave it out, or leave out `output`."
+        )
     with ExitStack() as stack:
         work = stack.enter_context(closing(Worklist(paths, shard)))
-        file = None if output is None else stack.enter_context(CaptionFile(output, decoding))
+        file = None if output is None else stack.enter_context(CaptionFile(output, decoding, overwrite))
+        if beside:
+            stack.enter_context(beside.claimed(paths, shard))
         if file and not models and file.was_begun_by(loading.STARTER):
             logger.warning(f"The starter began {output}, so it continues. A new `output` would use base.")
             models = ["starter"]
@@ -47,8 +56,8 @@ def captioning(
         total = len(work)
         if file:
             file.resume(work, model, processor)
-        elif txt:
-            work.discard_if(has_text)
+        elif beside:
+            work.discard_if(beside.is_done)
 
         def results() -> Iterator[Result]:
             for result in caption_images(
@@ -56,8 +65,8 @@ def captioning(
             ):
                 if file:
                     file.add(result)
-                elif txt:
-                    write_text(result)
+                elif beside:
+                    beside.write(result)
                 yield result
 
         yield Job(total, len(work), results())

@@ -1,30 +1,77 @@
-"""Captions in a `.txt` file beside each image, as training reads them. None is ever overwritten."""
+"""Captions in a text file beside each image, as training reads them."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from modeling_sea.files.atomic import staged
+from modeling_sea.files.locks import locked
 from modeling_sea.inference.streaming import Result
+from modeling_sea.model.archives import ARCHIVE_SUFFIXES, split_path
+from modeling_sea.model.download import is_url
+from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import IMAGE_SUFFIXES
 
-
-def has_text(image: str) -> bool:
-    stems = image, os.path.splitext(image)[0]
-    return any(os.path.lexists(stem + suffix) for stem in stems for suffix in (".txt", ".TXT"))
+_MOST_LOCKS = 100  # each holds a file open
+_BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # with byte-order marks, and the zeros that a power cut leaves
 
 
-def write_text(result: Result) -> None:
-    """One caption on each line. The file appears whole, so that it can stand for "done"."""
-    if result.error:
-        return
-    target = Path(_text_name(result.image))
-    if not os.path.lexists(target):
-        with staged(target, sole_writer=True, sync=False) as partial:
+@dataclass(frozen=True)
+class TextBeside:
+    suffix: str = ".txt"
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.suffix[1:].isalnum() or self.suffix in (*IMAGE_SUFFIXES, *ARCHIVE_SUFFIXES):
+            raise SEAError(
+                f"`caption_extension` must be that of a text file, such as .txt, not {self.suffix}."
+            )
+
+    @contextmanager
+    def claimed(self, paths: Sequence[str], shard: tuple[int, int]) -> Iterator[None]:
+        """Other shards may write in the same folders."""
+        if any(map(is_url, paths)):
+            raise SEAError("`txt=True` writes beside your own files, so give files or folders, and no URL.")
+        folders = {os.path.realpath(path if os.path.isdir(path) else Path(path).parent) for path in paths}
+        name = f".sea-{shard[0] % shard[1]}-of-{shard[1]}{self.suffix}.lock"
+        with ExitStack() as stack:
+            for folder in sorted(folders)[:_MOST_LOCKS]:
+                busy = f"Another `sea caption` is writing text files in {folder}. Stop it, or wait for it."
+                stack.enter_context(locked(Path(folder, name), busy))
+            yield
+
+    def is_done(self, image: str) -> bool:
+        return not self.overwrite and any(map(_has_text, self._present(image)))
+
+    def write(self, result: Result) -> None:
+        """One caption on each line. The file appears whole, so that it can stand for "done"."""
+        if split_path(result.image)[1]:
+            raise SEAError(
+                f"`txt=True` cannot write beside {result.image}, in an archive. Give `output` instead."
+            )
+        if result.error or self.is_done(result.image):
+            return
+        own = self._name(result.image)
+        # An empty file that training would read first must be the one that is filled.
+        target = next((name for name in self._present(result.image) if len(name) >= len(own)), own)
+        with staged(Path(target), sole_writer=True, sync=False) as partial:
             partial.write_text("".join(f"{caption.text}\n" for caption in result.captions), encoding="utf-8")
 
+    def _present(self, image: str) -> list[str]:
+        stems, suffixes = (image, os.path.splitext(image)[0]), (self.suffix, self.suffix.upper())
+        return [stem + suffix for stem in stems for suffix in suffixes if os.path.lexists(stem + suffix)]
 
-def _text_name(image: str) -> str:
-    """`a.txt`, or `a.jpg.txt` if there is an `a.png` too."""
-    stem, own = os.path.splitext(image)
-    others = (form for suffix in IMAGE_SUFFIXES - {own.lower()} for form in (suffix, suffix.upper()))
-    return f"{image if any(os.path.lexists(stem + suffix) for suffix in others) else stem}.txt"
+    def _name(self, image: str) -> str:
+        """`a.txt`, or `a.jpg.txt` if there is an `a.png` too."""
+        stem, own = os.path.splitext(image)
+        others = (form for suffix in IMAGE_SUFFIXES - {own.lower()} for form in (suffix, suffix.upper()))
+        return (image if any(os.path.lexists(stem + suffix) for suffix in others) else stem) + self.suffix
+
+
+def _has_text(path: str) -> bool:
+    try:
+        return os.path.getsize(path) > 4096 or bool(Path(path).read_bytes().strip(_BLANK))
+    except OSError:  # what cannot be read is not ours to replace
+        return True

@@ -2,16 +2,21 @@
 
 import functools
 import hashlib
+import logging
 import os
 import sqlite3
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from modeling_sea.data.image_names import is_image_name
 from modeling_sea.files.walking import walk
+from modeling_sea.model.archives import ARCHIVE_SUFFIXES, is_file, members
 from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
+
+logger = logging.getLogger(__name__)
 
 
 class Found(NamedTuple):
@@ -31,18 +36,35 @@ def sample_photo() -> str:
 
 
 def check_exists(path: str) -> None:
-    if not is_url(path) and not os.path.exists(path):
+    if not is_url(path) and not os.path.exists(path) and not is_file(path):
         raise SEAError(f"{path}: no such file or folder.")
 
 
 def find_images(path: str) -> Iterator[Found]:
-    """A URL or a file, whatever its suffix, or the images at any depth of a folder, in no set order."""
+    """A URL or a file, whatever its suffix, or the images in an archive or a folder, in no set order."""
     if is_url(path):
         yield Found(path, path)
     elif os.path.isdir(path):
-        yield from (Found(os.path.join(path, name), name) for name in walk(path) if is_image_name(name))
+        loose = (name for name in walk(path) if is_image_name(name))
+        shards = (name for name in walk(path) if name.lower().endswith(".tar"))
+        # Beside photos, a tar is more likely their backup than more of them.
+        names = chain([first], loose) if (first := next(loose, None)) else _inside(path, shards)
+        yield from (Found(os.path.join(path, name), name) for name in names)
+    elif path.lower().endswith(ARCHIVE_SUFFIXES):
+        folder, archive = os.path.split(path)
+        yield from (Found(os.path.join(folder, name), name) for name in _inside(folder, [archive]))
     else:
         yield Found(path, os.path.basename(path))
+
+
+def _inside(folder: str, archives: Iterable[str]) -> Iterator[str]:
+    for archive in archives:
+        try:
+            yield from (
+                f"{archive}/{name}" for name in members(os.path.join(folder, archive)) if is_image_name(name)
+            )
+        except SEAError as error:
+            logger.warning(f"{error} What follows the damage is left out.")
 
 
 _TABLE = "CREATE TABLE images (identity PRIMARY KEY, position, name, in_shard) WITHOUT ROWID"
