@@ -17,6 +17,14 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"real_data", "browser"} & set(item.fixturenames) or "stored_run" in item.name:
+            item.add_marker(pytest.mark.slow)
+        if item.path.parent.name == "formats" and "named_tower" in item.name:
+            item.add_marker(pytest.mark.downloads)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real photos, captions and reference outputs."""

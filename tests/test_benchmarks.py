@@ -4,6 +4,8 @@ import torch
 from benchmarks import gpu, stepping
 from benchmarks.timing import Row, time_in_turn
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"d_model": 16, "ffn_dim": 16, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
 
 

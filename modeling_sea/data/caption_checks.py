@@ -8,6 +8,7 @@ from modeling_sea.data.readers.entries import Entry, are_words, join_words
 from modeling_sea.data.readers.evidence import unlike_a_caption
 from modeling_sea.data.readers.tables import sample_of
 from modeling_sea.data.rows import Row
+from modeling_sea.metrics.tokenization import tokenize_unicode
 
 _NEARLY_ALL = 0.9
 # Lists of tags lack these.
@@ -50,7 +51,11 @@ def doubts(rows: Sequence[Row]) -> list[str]:
 
 
 def describe_lengths(rows: Sequence[Row]) -> str:
-    words = sorted(len(text.split()) for row in rows for text in row.captions)
+    words = sorted(
+        len(text.split() if text.isascii() else tokenize_unicode(text))
+        for row in rows
+        for text in row.captions
+    )
     if not words:
         return "There are no captions."
     low, median, high = (words[int(share * (len(words) - 1) + 0.5)] for share in (0.05, 0.5, 0.95))

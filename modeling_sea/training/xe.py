@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from modeling_sea.data.batches import Batch, LabelBatches
 from modeling_sea.model.captioning import to_device
@@ -36,6 +36,7 @@ def _arguments(run: Run) -> TrainingArguments:
         torch_compile=settings.torch_compile,
         report_to=list(settings.report_to),
         run_name=settings.run_name or run.folder.path.resolve().name,
+        disable_tqdm=True,  # the run has its own bar
         save_strategy="no",  # the run decides when to validate and save
         logging_nan_inf_filter=False,  # it would hide a bad loss, and wait for the device at each step
         ddp_timeout=settings.ddp_timeout,
@@ -53,8 +54,7 @@ class XETrainer(Trainer):
         )
         self.batches = run.stream(labelled.load)
         self.model_accepts_loss_kwargs = True  # so that Trainer does not divide the loss again
-        self.remove_callback(ProgressCallback)  # both print to standard output, which is for results
-        self.remove_callback(PrinterCallback)
+        self.remove_callback(PrinterCallback)  # standard output is for results
         self.add_callback(_FollowRun(run, bar, self.accelerator))
 
     def get_train_dataloader(self) -> DataLoader:

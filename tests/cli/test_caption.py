@@ -60,6 +60,8 @@ def test_sentence_case_is_a_setting_of_the_output(caption):
     assert status == 1 and "sentence_case True" in err
 
 
+@pytest.mark.slow
+@pytest.mark.downloads
 def test_base_is_the_default_but_a_file_that_the_starter_began_goes_on_with_it(caption, capsys):
     _, expected, _ = caption(*PHOTOS[:2], model="starter")
     caption(PHOTOS[0], "--output", "out.jsonl", model="starter")
@@ -129,6 +131,7 @@ def test_a_broken_image_costs_its_own_line_and_is_retried(caption):
     assert records()[3:] == [{"image": "photos/aa.jpg", "caption": records()[0]["caption"]}]
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_continued_to_one_line_for_each_file(caption, trained_run):
     # The child blocks on opening the pipe, so it cannot finish before it is killed.
     os.mkfifo("last.png")

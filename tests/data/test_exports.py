@@ -388,7 +388,7 @@ def test_lines_inside_a_quoted_cell_keep_their_spaces(read):
 def test_inspect_and_training_say_what_was_taken(tmp_path, trained_run, capsys):
     add_photos(tmp_path, NAMES)
     data = str(save(tmp_path, *FILES["Label Studio"]))
-    taken = "The images are from 'data.captioning', and the captions are from 'the captions in annotations'."
+    taken = "The images are from 'data.captioning', and the captions are from 'annotations (text areas)'."
     assert main(["inspect", data]) == 0
     out = capsys.readouterr().out
     assert taken in out and "Captions have 4 to 6 words" in out and all(text in out for text in TEXTS)
@@ -463,6 +463,7 @@ def write_shards(folder, shapes, text=True):
 
 
 @pytest.mark.parametrize("text", [True, False])
+@pytest.mark.slow
 def test_shards_are_trained_on_captioned_and_scored_where_they_lie(
     tmp_path, shapes, trained_run, text, capsys
 ):

@@ -133,6 +133,7 @@ def test_the_remedies_work(saved):
 
 
 @pytest.mark.parametrize("name", ["t.txt", "t.csv", "t.jsonl"])
+@pytest.mark.slow
 def test_ten_times_the_sentences_take_no_more_memory(saved, name, monkeypatch):
     monkeypatch.setattr(delimited, "_ROWS_AT_ONCE", 100)
     monkeypatch.setattr("modeling_sea.data.sentences.sources._RECORDS_AT_ONCE", 100)

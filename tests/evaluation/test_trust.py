@@ -40,6 +40,7 @@ def edit_decoding(**changes):
     path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
 
 
+@pytest.mark.slow
 def test_a_model_knows_its_images_through_every_stage_and_copy(shapes, tiny_flags, capsys):
     data = table(shapes, "photos")
     assert train("xe", "xe", tiny_flags, f"--data {data} --split_seed 7 --test_share 0.3 --max_steps 1") == 0

@@ -3,7 +3,6 @@ import json
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +13,8 @@ from modeling_sea import STARTER, SEAError, SEAForImageCaptioning
 from tests.hub.bare_python import BarePython
 from tests.hub.stand_in import READ_TOKEN, TOKEN, USER
 from tests.tiny import SIZES, tiny_model
+
+pytestmark = pytest.mark.slow
 
 REPO = "org/sea-rn50x16"
 WITHOUT_THE_PACKAGE = """
@@ -264,7 +265,7 @@ def test_self_critical_training_publishes_its_best_model(hub, sea, trained_run, 
     )
 
 
-@pytest.mark.skipif(not Path(STARTER, "config.json").exists(), reason="there is no starter")
+@pytest.mark.downloads
 def test_the_starter_is_published_with_its_tower(sea, tmp_path):
     assert sea("publish", "starter", REPO, "--dry_run", tmp_path / "out")[0] == 0
     assert json.loads((tmp_path / "out/config.json").read_bytes())["store_tower"]

@@ -7,6 +7,8 @@ from PIL import Image
 from modeling_sea.inference.streaming import Decoding, caption_images
 from sea_cli.main import build_parser, main
 
+pytestmark = pytest.mark.slow
+
 
 def test_missing_gradio_gets_a_remedy_before_the_model_loads(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "gradio", None)

@@ -111,6 +111,7 @@ def test_other_models_keep_the_stock_pipeline(tmp_path, photos):
     assert task["default"]["model"][0] != str(BASE)
 
 
+@pytest.mark.downloads
 def test_the_default_model_is_base():
     default = pipeline("image-to-text")
     (result,) = default(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False), sentence_case=True)

@@ -1,6 +1,9 @@
+import pytest
 from transformers import pipeline
 
 from tests.hub.bare_python import ESSENTIALS, BarePython
+
+pytestmark = pytest.mark.slow
 
 FINE_TUNE = """
 import json, sys

@@ -126,6 +126,7 @@ def test_a_dual_encoder_gives_its_vision_half_and_keeps_its_unsaved_buffers(tmp_
     assert [buffer.flatten().tolist() for buffer in loaded.tower.buffers()] == [list(range(17))]
 
 
+@pytest.mark.downloads
 def test_a_timm_tower_gives_timms_pretrained_features(tmp_path):
     model = captioner("timm:resnet18.a1_in1k", image_size=96)
     expected = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().forward_features(pixels(96))
@@ -138,6 +139,7 @@ def test_a_timm_tower_gives_timms_pretrained_features(tmp_path):
         assert_close(each.tower(pixels(96)), expected.flatten(2).transpose(1, 2))
 
 
+@pytest.mark.downloads
 def test_dinov2_gives_its_pretrained_features_and_is_stored_under_its_original_names(tmp_path):
     model = captioner("facebook/dinov2-small", image_size=56)
     expected = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(pixels(56)).last_hidden_state

@@ -19,6 +19,8 @@ from modeling_sea.research.ablation.tables import render_tables
 from modeling_sea.training.run.loop import Run
 from sea_cli.main import main as sea
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 main = runpy.run_path(str(EXAMPLES / "ablate.py"))["main"]
 

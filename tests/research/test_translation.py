@@ -18,6 +18,8 @@ from modeling_sea.research.translation.corpus import read_lines
 from modeling_sea.research.translation.training import TranslationRun
 from modeling_sea.research.translation.translator import Translator, tokens_of
 
+pytestmark = pytest.mark.slow
+
 main = runpy.run_path(str(Path(__file__).parents[2] / "examples/translate.py"))["main"]
 WORDS = {"Hund": "dog", "Katze": "cat", "läuft": "runs", "groß": "big", "Ball": "ball", "rot": "red"}
 

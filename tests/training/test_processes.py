@@ -10,6 +10,8 @@ import pytest
 from modeling_sea.data.batches import BatchPlan
 from tests.training.runs import assert_same_run, command, first_moment, record, relative_gap, train
 
+pytestmark = pytest.mark.slow
+
 EXACT = "--dropout 0 --max_grad_norm 0 --per_device_eval_batch_size 4"  # 11 validation images: 4 + 4 + 3
 STAGE = {"xe": "", "scst": "--search beam"}
 CASES = {

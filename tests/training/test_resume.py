@@ -16,6 +16,8 @@ from modeling_sea.training.run.loop import Run
 from sea_cli.main import main
 from tests.training.runs import assert_same_run, command, first_moment, latest, record, relative_gap, train
 
+pytestmark = pytest.mark.slow
+
 SCHEDULE = "--max_steps 14 --gradient_accumulation_steps 2 --patience 99"
 
 

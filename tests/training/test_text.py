@@ -26,6 +26,8 @@ from sea_cli.main import main
 from tests.tiny import SIZES, save_tiny_dual_encoder
 from tests.training.runs import assert_same_run, command, latest, record, train
 
+pytestmark = pytest.mark.slow
+
 SIZE = {"d_model": 16, "ffn_dim": 16, "decoder_layers": 1, "num_attention_heads": 2, "embedding_cells": 2}
 STEPS = {"batch_size": 8, "mixed_precision": "no", "max_steps": 30, "eval_steps": 30, "num_beams": 1}
 

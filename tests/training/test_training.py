@@ -21,6 +21,8 @@ from modeling_sea.training.validation import Validation
 from sea_cli.main import main
 from tests.training.runs import first_moment, latest, record, relative_gap, train
 
+pytestmark = pytest.mark.slow
+
 
 def script_ciders(monkeypatch, ciders):
     """Validation gives these scores in turn, the student's first."""
@@ -137,6 +139,7 @@ def test_one_caption_an_image_takes_each_in_turn(tiny_flags, tmp_path, monkeypat
     assert len([*filter(None, seen)]) == 82 and sum("picture" in caption for caption in seen) == 41
 
 
+@pytest.mark.downloads
 def test_fine_tuning_the_starter_learns_any_text_as_typed(tmp_path, capsys):
     captions = {
         "red": "Trail 270, 1.5L",

@@ -10,6 +10,8 @@ from modeling_sea.inference.loading import load_captioner
 from sea_cli.main import main
 from tests.training.runs import first_moment, record, relative_gap, train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("variant", ["--context static", "", "--sea_placement cross --mixed_precision bf16"])
 def test_a_recurrent_model_goes_through_every_stage(variant, tiny_tower, shapes, tmp_path, capsys):

@@ -71,15 +71,17 @@ def _shown_images(turns: Any) -> list[Any]:
 
 class Export(NamedTuple):
     columns: tuple[str, ...]  # any one of which holds its captions
+    part: str  # of that column, for the user
     captions: Callable[[Any], Any]
     images: Callable[[Any], Any] | None = None  # if they may be there too
     unanswered: str = "tasks that have no caption yet"
 
 
 EXPORTS = {
-    "Label Studio": Export(("annotations", "completions"), _text_areas),
+    "Label Studio": Export(("annotations", "completions"), "text areas", _text_areas),
     "chat": Export(
         ("conversations", "conversation", "messages", "texts"),
+        "first answer",
         _first_answer,
         _shown_images,
         "conversations without one image and an answer",

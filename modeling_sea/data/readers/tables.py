@@ -67,9 +67,9 @@ def _derived_columns(
         known = next((each for each in EXPORTS.values() if plain(title) in each.columns), None)
         is_open = not (export or reading.caption_column) and usual in ([], [at])
         if known and is_open and any(known.captions(cells[at]) for cells in sample):
-            export, derived = known, {f"the captions in {title}": (at, known.captions)}
+            export, derived = known, {f"{title} ({known.part})": (at, known.captions)}
             if known.images and not has_images:
-                derived[f"the images in {title}"] = at, known.images
+                derived[f"{title} (images)"] = at, known.images
     options = (reading.image_column, reading.split_column, reading.group_column)
     paths = [*filter(None, options), *(reading.caption_column or "").split(",")]
     for at, title in enumerate(header):

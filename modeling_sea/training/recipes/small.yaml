@@ -40,6 +40,6 @@ scst:
   dropout: 0.1
   feature_dropout: 0.0
   word_dropout: 0.0
-  search: sample
-  num_candidates: 10
+  search: sample  # on a model this small, it gains more than beams do
+  num_candidates: 10  # five gave a noisier baseline, and a lower score
   teacher_decay: 0.997
