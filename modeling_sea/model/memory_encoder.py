@@ -51,7 +51,7 @@ class EncoderLayer(nn.Module):
 
 
 def _append(cells: Tensor, slots: Tensor) -> Tensor:
-    return torch.cat([cells, slots.to(cells.dtype).expand(len(cells), -1, -1)], dim=1)
+    return torch.cat([cells, slots.to(cells.dtype).expand(cells.shape[0], -1, -1)], dim=1)
 
 
 class UnheededProjection(Linear):

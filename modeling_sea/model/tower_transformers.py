@@ -144,7 +144,9 @@ def _forward(network: Any, pixel_values: Tensor) -> tuple[Tensor, Any]:
     in_order = {}
     if network.config.model_type == "vit_mae" and not network.config.mask_ratio:  # it sorts patches by noise
         patches = (pixel_values.shape[-1] // network.config.patch_size) ** 2
-        in_order["noise"] = torch.arange(patches, device=pixel_values.device).expand(len(pixel_values), -1)
+        in_order["noise"] = torch.arange(patches, device=pixel_values.device).expand(
+            pixel_values.shape[0], -1
+        )
     output = network(pixel_values, **any_size, **in_order)
     if network.config.model_type == "clip_vision_model":  # which norms only its class token
         return getattr(network, "vision_model", network).post_layernorm(output.last_hidden_state), output

@@ -155,7 +155,7 @@ def _describe(config: SEACaptionConfig, hub: HubOptions) -> TowerLibrary:
 def _split(output: Tensor) -> tuple[Tensor, Tensor]:
     """A network's output as (images, class tokens, channels) and (images, channels, height, width)."""
     if output.ndim == 4:
-        return output.new_empty(len(output), 0, output.shape[1]), output
+        return output.new_empty(output.shape[0], 0, output.shape[1]), output
     side = math.isqrt(output.shape[1])
     extra = output.shape[1] - side**2
     return output[:, :extra], output[:, extra:].unflatten(1, (side, side)).permute(0, 3, 1, 2)

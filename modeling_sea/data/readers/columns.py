@@ -121,9 +121,12 @@ def find_columns(
             f"{where} has no {' or '.join(missing)} column with a usual name. Its columns are: {listed}.\n"
             f"Choose with {' and '.join(f'`{role}_column`' for role in missing)}."
         )
-    others = [each for each in others if each.position not in image]
     if cells and not reading.caption_column:
-        check_caption_column(cells[captions[0]], others, where)
+        is_swapped = cells[captions[0]].names_files  # if not, an image's name may well have several words
+        check_caption_column(
+            cells[captions[0]], [c for c in others if is_swapped or c.position not in image], where
+        )
+    others = [each for each in others if each.position not in image]
     aliases = {
         each.position: _ALIASES.get(names[each.position], OTHER_NAME)
         for each in others
