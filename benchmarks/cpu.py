@@ -1,17 +1,19 @@
 """Prints the CPU table of docs/performance.md, and exits with 1 if a row misses its target.
 
-python -m benchmarks.cpu [search] [training] [scoring] [photos]
+python -m benchmarks.cpu [search] [training] [scoring] [photos] [export]
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
-from benchmarks import photos, scoring, searching, stepping
+from benchmarks import deploying, photos, scoring, searching, stepping
 from benchmarks.timing import HEADER, Row, time_in_turn
+from modeling_sea import export_model
 from modeling_sea.files.prefetch import usable_cores
 
 
@@ -72,7 +74,27 @@ def photo_rows(folder: Path) -> Iterator[Row]:
     )
 
 
-GROUPS = {"search": search_rows, "training": training_rows, "scoring": scoring_rows, "photos": photo_rows}
+def export_rows(folder: Path) -> Iterator[Row]:
+    export_model("base", export := folder / "base", int8=True)
+    paths = deploying.write_photos(folder / "photos", 64)
+    seconds = time_in_turn(deploying.folders(export, paths), rounds=3, warm_up=False)
+    yield Row("`base` in int8, 64 photos", "`base` in torch", seconds["int8"], seconds["torch"], at_least=2)
+    blip = [each * len(paths) / deploying.BLIP_PHOTOS for each in seconds["blip"]]
+    yield Row("The same", "BLIP-base", seconds["int8"], blip, at_least=10)
+    seconds = time_in_turn(deploying.start_ups(export, paths[0]), rounds=3)
+    yield Row("One photo, from a cold start", "`sea caption`", *seconds.values(), at_least=5)
+    served, alone, seen = deploying.under_load(export, paths, seconds=600)
+    yield Row("A photo, served to 32 clients", "`sea caption`", [served], [alone], at_least=0.85)
+    print(seen, file=sys.stderr)
+
+
+GROUPS = {
+    "search": search_rows,
+    "training": training_rows,
+    "scoring": scoring_rows,
+    "photos": photo_rows,
+    "export": export_rows,
+}
 
 
 def main() -> int:

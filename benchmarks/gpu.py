@@ -20,7 +20,7 @@ from benchmarks.photos import write_photos
 from modeling_sea.data.annotations import Pairs
 from modeling_sea.data.features import FeatureCache, Pixels
 from modeling_sea.evaluation.result import Subject
-from modeling_sea.inference.streaming import caption_images
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.training.validation import Validation
 
 STEPS = {"xe": stepping.xe_step, "scst": stepping.scst_step}
@@ -101,7 +101,7 @@ def measure(
     result = _epoch("xe", plain, paths, cache, folder, budget, **flags)
     yield ["XE, cached features, without SEA", result, _peak_since_last(), ""]
 
-    each = seconds_each(lambda: list(caption_images(model.eval(), processor, paths)), budget)
+    each = seconds_each(lambda: list(TorchCaptioner(model.eval(), processor).stream(paths)), budget)
     yield [
         "Captioning 640×480 JPEGs",
         _spread([images / seconds for seconds in each], "images/s"),

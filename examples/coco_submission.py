@@ -12,13 +12,13 @@ import re
 import zipfile
 from pathlib import Path
 
-from modeling_sea import SEAError, SEAForImageCaptioning, SEAProcessor
+from modeling_sea import SEAError
 from modeling_sea.files.atomic import staged
 from modeling_sea.files.prefetch import with_progress
-from modeling_sea.inference.streaming import Decoding, caption_images
 from sea_cli.main import run_command
-from sea_cli.model_flags import add_model_flags, load_model
+from sea_cli.model_flags import add_model_flags, open_model
 from sea_cli.terminal import printable
+from sea_runtime.captioner import Captioner, Decoding
 
 IMAGE_COUNTS = {"val2014": 40_504, "test2014": 40_775}
 
@@ -40,10 +40,10 @@ def find_images(folder: Path, partial: bool) -> dict[str, int]:
 
 
 def caption(
-    model: SEAForImageCaptioning, processor: SEAProcessor, ids: dict[str, int], args: argparse.Namespace
+    captioner: Captioner, ids: dict[str, int], args: argparse.Namespace
 ) -> list[dict[str, int | str]]:
     decoding = Decoding(args.num_beams, args.max_new_tokens, float32=args.float32)
-    results = caption_images(model, processor, ids, decoding, batch_size=args.batch_size)
+    results = captioner.stream(ids, decoding, batch_size=args.batch_size)
     entries: list[dict[str, int | str]] = []
     for result in with_progress(results, len(ids)):
         if result.error:
@@ -58,9 +58,9 @@ def write_submission(args: argparse.Namespace) -> None:
     if args.output.exists():
         raise SEAError(f"{args.output} exists. Choose another --output.")
     splits = {split: find_images(args.images / split, args.partial) for split in IMAGE_COUNTS}
-    model, processor = load_model(args)
+    captioner = open_model(args, args.model)
     args.output.parent.mkdir(parents=True, exist_ok=True)
-    results = {split: caption(model, processor, ids, args) for split, ids in splits.items()}
+    results = {split: caption(captioner, ids, args) for split, ids in splits.items()}
     with staged(args.output) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for split, entries in results.items():
             archive.writestr(f"captions_{split}_{args.name}_results.json", json.dumps(entries))

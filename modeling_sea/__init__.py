@@ -4,6 +4,7 @@ Importing the package registers them with the Auto classes and with `pipeline("i
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from modeling_sea.inference.loading import BASE, BASE_FLICKR8K, STARTER
@@ -17,6 +18,7 @@ from modeling_sea.registration import register
 if TYPE_CHECKING:
     from modeling_sea.data.annotations import load_captions
     from modeling_sea.evaluation.interface import evaluate
+    from modeling_sea.export.exporting import export_model
     from modeling_sea.training.interface import train_scst, train_xe
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "SEAForImageCaptioning",
     "SEAProcessor",
     "evaluate",
+    "export_model",
     "load_captions",
     "register_gain",
     "self_enhanced_attention",
@@ -39,6 +42,7 @@ __all__ = [
 _ON_FIRST_USE = {
     "load_captions": "data.annotations",
     "evaluate": "evaluation.interface",
+    "export_model": "export.exporting",
     "train_xe": "training.interface",
     "train_scst": "training.interface",
 }
@@ -47,6 +51,8 @@ register(default_model=BASE)
 
 
 def __getattr__(name: str) -> Any:
+    if early := sys.modules.get(f"{__name__}.{name}"):  # `sea_runtime` imported it before this package
+        return early
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)

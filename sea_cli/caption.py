@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+from functools import partial
 from typing import TYPE_CHECKING
 
-from sea_cli.model_flags import add_model_flags, positive, shard
+from sea_cli.model_flags import add_model_flags, open_model, positive, shard
 from sea_cli.terminal import print_note, print_result
 
 if TYPE_CHECKING:
-    from modeling_sea.inference.streaming import Result
+    from sea_runtime.captioner import Result
+
+_JOB_OPTIONS = ("output", "txt", "caption_extension", "overwrite", "shard", "batch_size")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,29 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prepend", metavar="TEXT", help="text to put before each caption, unseen by the model")
     add("--append", metavar="TEXT", help="text to put after each caption")
     add("--sentence_case", action="store_true", help="start with a capital, and end with a full stop")
-    add_model_flags(parser, batches=True)
+    add_model_flags(parser, batches=True, fast=True)
 
 
 def run(args: argparse.Namespace) -> int:
     from modeling_sea.files.prefetch import with_progress
-    from modeling_sea.inference.bulk.job import captioning
-    from modeling_sea.inference.bulk.worklist import sample_photo
-    from modeling_sea.inference.streaming import Decoding
     from modeling_sea.model.errors import SEAError
+    from sea_runtime.bulk.job import captioning
+    from sea_runtime.bulk.worklist import sample_photo
+    from sea_runtime.captioner import Decoding
 
     if (args.txt or args.caption_extension) and not args.paths:
         raise SEAError("--txt writes beside your own files, so give files or folders.")
     decoding = Decoding(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Decoding)})
-    options = {
-        name: getattr(args, name)
-        for name in ("output", "txt", "caption_extension", "overwrite", "shard", "device", "batch_size")
-    }
-    failed = 0
-    with captioning(args.paths or [sample_photo()], args.model, decoding, **options) as (
-        total,
-        waiting,
-        results,
-    ):
+    options = {name: getattr(args, name) for name in _JOB_OPTIONS}
+    failed, paths = 0, args.paths or [sample_photo()]
+    with captioning(paths, args.model, partial(open_model, args), decoding, **options) as job:
+        total, waiting, results = job
         for result in with_progress(results, waiting):
             failed += bool(result.error)
             _print(result)

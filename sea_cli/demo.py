@@ -3,20 +3,20 @@
 import argparse
 import threading
 
-from sea_cli.model_flags import add_model_flags, load_model, positive
+from sea_cli.model_flags import add_model_flags, load_model, port
 from sea_cli.terminal import print_note, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="0.0.0.0 lets in anyone on your network (default: %(default)s)")
-    add("--port", type=_port, metavar="N", help="default: the first free one from 7860")
+    add("--port", type=port, metavar="N", help="default: the first free one from 7860")
     add_model_flags(parser, batches=False)
 
 
 def run(args: argparse.Namespace) -> None:
     from modeling_sea.inference.demo import build_demo, serve
-    from modeling_sea.inference.streaming import Decoding
+    from sea_runtime.captioner import Decoding
 
     page = build_demo(*load_model(args), Decoding(args.num_beams, args.max_new_tokens, float32=args.float32))
     print_result(serve(page, args.host, args.port))
@@ -25,9 +25,3 @@ def run(args: argparse.Namespace) -> None:
         threading.Event().wait()
     finally:
         page.close(verbose=False)
-
-
-def _port(text: str) -> int:
-    if positive(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text} is above the highest port, 65535")
-    return int(text)

@@ -8,7 +8,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -23,6 +23,8 @@ COMMANDS = {
     "score": "score a file of captions against references",
     "explain": "draw where the decoder looked for each word",
     "demo": "caption photos in a browser",
+    "export": "write a model as ONNX, in a folder that runs without torch",
+    "serve": "caption images over HTTP",
     "publish": "upload a model to the Hugging Face Hub",
     "convert": "import a checkpoint from another implementation",
 }
@@ -50,11 +52,12 @@ class Parser(argparse.ArgumentParser):
         return parsed, unknown
 
 
-def build_parser(chosen: str | None) -> Parser:
-    parser = Parser(prog="sea", description="Train, score, publish and run SEA image captioners.")
+def build_parser(chosen: str | None, names: Iterable[str] = COMMANDS, program: str = "sea") -> Parser:
+    parser = Parser(prog=program, description="Train, score, publish and run SEA image captioners.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+    for name in names:
+        summary = COMMANDS[name]
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
         if name == chosen:
             module = importlib.import_module(f"sea_cli.{name}")
             module.add_arguments(command)
@@ -73,17 +76,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     return run_command(f"sea {args.command}", lambda: args.run(args))
 
 
+def run_exported(folder: str) -> int:
+    """What `python FOLDER` runs."""
+    parser = build_parser(sys.argv[1] if sys.argv[1:] else None, ["caption", "serve"], "python FOLDER")
+    args = parser.parse_args()
+    if args.model or args.fast:
+        parser.error("it runs the model in the folder, so it takes neither --model nor --fast")
+    args.model = [folder]
+    return run_command(args.command, lambda: args.run(args))
+
+
 def run_command(name: str, work: Callable[[], int | None]) -> int:
     """Returns the exit status."""
     # Without huge pages, faulting in new tensors takes over a tenth of a CPU's time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
-        from modeling_sea.inference.loading import without_loading_bars
+        importlib.import_module("sea_runtime")  # after which the next line does not import torch
         from modeling_sea.model.errors import SEAError
     except KeyboardInterrupt:
         return 130
     try:
-        with _logging_to_standard_error(), without_loading_bars():
+        with _logging_to_standard_error("modeling_sea"), _logging_to_standard_error("sea_runtime"):
             return work() or 0
     except BrokenPipeError:  # as in `sea caption photos | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -100,8 +113,8 @@ def run_command(name: str, work: Callable[[], int | None]) -> int:
 
 
 @contextmanager
-def _logging_to_standard_error() -> Iterator[None]:
-    logger, handler = logging.getLogger("modeling_sea"), logging.StreamHandler()
+def _logging_to_standard_error(package: str) -> Iterator[None]:
+    logger, handler = logging.getLogger(package), logging.StreamHandler()
     handler.setFormatter(_TerminalFormatter())
     before, logger.handlers = (logger.handlers, logger.level), [handler]
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from sea_cli.terminal import print_note
 
 
 def shard(text: str) -> tuple[int, int]:
@@ -16,6 +20,7 @@ def shard(text: str) -> tuple[int, int]:
 
 if TYPE_CHECKING:
     from modeling_sea import SEAForImageCaptioning, SEAProcessor
+    from sea_runtime.captioner import Captioner
 
 
 def positive(text: str) -> int:
@@ -24,7 +29,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port, from 0 to 65535")
+    return int(text)
+
+
+def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool, fast: bool = False) -> None:
     add = parser.add_argument_group("the model").add_argument
     several = "; repeat the flag for an ensemble" * batches
     add(
@@ -40,6 +51,17 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool) -> None:
     add("--float32", action="store_true", help="on a GPU too, which otherwise runs in bfloat16")
     if batches:
         add("--batch_size", type=positive, metavar="N", help="images at once (default: 16, or 64 on a GPU)")
+        add(
+            "--provider",
+            metavar="NAME",
+            help="ONNX Runtime's, for an exported model, such as cuda (default: cpu)",
+        )
+    if fast:
+        add(
+            "--fast",
+            action="store_true",
+            help="run an int8 export of the model, which is made once and cached",
+        )
 
 
 def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProcessor]:
@@ -49,3 +71,36 @@ def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProc
     if len(args.model or ()) > 1 and not args.takes_ensemble:
         raise SEAError("Give --model once. Only `sea caption` and `sea evaluate` take an ensemble.")
     return load_models(args.model or (), args.device)
+
+
+def open_model(args: argparse.Namespace, names: Sequence[str] | None) -> Captioner:
+    """torch is imported only if it is needed."""
+    from sea_runtime.locations import is_export
+
+    names = names or ["base"] * getattr(args, "fast", False)
+    if len(names) == 1 and (is_export(names[0]) or getattr(args, "fast", False)):
+        from sea_runtime.exported import open_exported
+
+        return open_exported(
+            names[0] if is_export(names[0]) else _fast_copy(names[0]), args.device, args.provider
+        )
+    from modeling_sea.inference.loading import open_captioner
+    from modeling_sea.model.errors import SEAError
+
+    if getattr(args, "fast", False):
+        raise SEAError("--fast takes one model, and not an ensemble.")
+    return open_captioner(names, args.device, args.provider)
+
+
+def _fast_copy(name: str) -> Path:
+    from modeling_sea.files.locks import locked
+    from modeling_sea.files.places import cache_folder
+    from sea_runtime.locations import fast_copy_name
+
+    folder = cache_folder("exports") / fast_copy_name(name)
+    with locked(folder.with_suffix(".lock"), "Waiting for another command's export.", wait=True):
+        if not folder.is_dir():
+            from modeling_sea import export_model
+
+            print_note(f"{export_model(name, folder, int8=True)} The export is kept in {folder}.")
+    return folder

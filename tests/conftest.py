@@ -19,7 +19,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"real_data", "browser"} & set(item.fixturenames) or "stored_run" in item.name:
+        if {"real_data", "browser", "exported"} & set(item.fixturenames) or "stored_run" in item.name:
             item.add_marker(pytest.mark.slow)
         if item.path.parent.name == "formats" and "named_tower" in item.name:
             item.add_marker(pytest.mark.downloads)
@@ -81,6 +81,20 @@ def trained_run(tmp_path_factory, tiny_flags, private_cache):
     schedule = ["--max_steps", "120", "--eval_steps", "60", "--learning_rate", "1e-2"]
     assert main(["train", "xe", *tiny_flags, *schedule, "--output_dir", str(folder)]) == 0
     return folder
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory, trained_run):
+    """`trained_run` as ONNX. Copy it before changing it."""
+    from modeling_sea import export_model
+
+    export_model(trained_run, folder := tmp_path_factory.mktemp("exported") / "model")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def pictures(shapes):
+    return sorted(str(path) for path in shapes.parent.glob("val_*.png"))
 
 
 @pytest.fixture(autouse=True)

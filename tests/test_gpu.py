@@ -10,9 +10,10 @@ from accelerate.state import AcceleratorState
 from benchmarks import stepping
 from modeling_sea.inference.ensemble.ensemble import make_ensemble
 from modeling_sea.inference.loading import load_captioner
-from modeling_sea.inference.streaming import Decoding, caption_images
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.research.translation.training import TranslationSettings, train_translator
 from modeling_sea.research.translation.translator import Translator
+from sea_runtime.captioner import Decoding
 from tests.tiny import RECURRENT, features, tiny_model
 from tests.training.runs import first_moment, record, relative_gap, train
 
@@ -40,7 +41,7 @@ def test_captions_agree_with_the_cpus(float32, share, members, trained_run, shap
     cpu, gpu = (
         [
             each.captions[0].text
-            for each in caption_images(model.to(d), processor, paths, Decoding(float32=float32))
+            for each in TorchCaptioner(model.to(d), processor).stream(paths, Decoding(float32=float32))
         ]
         for d in ("cpu", "cuda")
     )

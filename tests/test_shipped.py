@@ -11,6 +11,7 @@ import pytest
 
 from modeling_sea.evaluation.records import read_records
 from modeling_sea.inference.loading import SHIPPED, load_captioner
+from modeling_sea.model.fingerprint import weights_fingerprint
 from modeling_sea.model.trained_images import image_digest
 
 ROOT = Path(__file__).parents[1]
@@ -19,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.downloads
 @pytest.mark.parametrize("name", SHIPPED)
 def test_its_scores_are_those_of_its_weights_and_the_readme_has_them(name):
-    records = read_records(SHIPPED[name], load_captioner(name)[0])
+    records = read_records(SHIPPED[name], weights_fingerprint(load_captioner(name)[0]))
     assert len(records) == len(json.loads((SHIPPED[name] / "scores.json").read_bytes())) > 0
     [row] = [
         line

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import gc
+import json
 import logging
 import os
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,6 +31,7 @@ from modeling_sea.data.readers.sources import Source, read_source
 from modeling_sea.data.rows import UNASSIGNED, Row, assign_splits, merge_entries
 from modeling_sea.data.settings_check import checked
 from modeling_sea.data.splits import STANDARD_SPLITS, split_name
+from modeling_sea.model.archives import split_path
 from modeling_sea.model.errors import SEAError
 from sea_settings.data import DataOptions
 
@@ -38,6 +41,7 @@ _SCHEMA = pa.schema(
     {"image": pa.string(), "image_id": pa.string(), "captions": pa.list_(pa.string()), "split": pa.string()}
 )
 _LOGGED_PROBLEMS = 10
+_LOADED = "From modeling_sea.load_captions, split with "
 
 
 class Pairs(NamedTuple):
@@ -188,7 +192,7 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def read_annotations(
     source: Source,
-    options: DataOptions = DataOptions(),  # noqa: B008 (it is frozen)
+    options: DataOptions = DataOptions(),
 ) -> Annotations:
     """Read a file, a folder, a Hub dataset's id or a dataset. The images need not be present."""
     label = os.fspath(source) if isinstance(source, str | os.PathLike) else "The dataset"
@@ -206,13 +210,16 @@ def read_annotations(
         for e in listing.entries
         if e.fault and not e.name
     ]
-    doubtful = join_word_lists(listing.entries, options.word_lists)
+    loaded = loaded_as(source)
+    doubtful = join_word_lists(listing.entries, "keep" if loaded else options.word_lists)
     if options.group_column and not any(entry.group for entry in listing.entries):
         raise SEAError(f"{label} has no values for `group_column` {options.group_column}.")
     if options.split_column and not (options.ignores_splits or any(entry.split for entry in listing.entries)):
         raise SEAError(f"{label} has no values for `split_column` {options.split_column}.")
     rows = merge_entries(listing, options)
     splits_given = assign_splits(rows, options)
+    if loaded and isinstance(source, DatasetDict) and not options.ignores_splits:
+        options = options.but(**loaded["splits"])  # for a run to record
     others = Counter(row.split for row in rows if row.split not in (*STANDARD_SPLITS, UNASSIGNED))
     notes = [
         f"The split {name!r} is not train, validation or test, so training leaves it out ({count:,} images)."
@@ -232,21 +239,40 @@ def load_captions(data: Source, *, skip_bad: bool = False, **options: Any) -> Da
         options: The data flags by name, such as `images="photos"` and `split_seed=1`.
     """
     annotations = read_annotations(data, checked(DataOptions, options)).usable(["all"], skip_bad)
-    loaded = DatasetDict({name: annotations.split(name) for name in annotations.counts()})
+    loaded = DatasetDict({name: _for_datasets(annotations.split(name)) for name in annotations.counts()})
     loaded = loaded.select_columns(LOADED_COLUMNS).cast_column("image", Image())
     for split in loaded.values():
         split.info.dataset_name = annotations.name
+        split.info.description = _LOADED + json.dumps(annotations.options.splits)
     return loaded
+
+
+def _for_datasets(split: Dataset) -> Dataset:
+    """It has a way of its own to name a file in an archive."""
+
+    def named(image: str) -> str:
+        archive, member = split_path(image)
+        return f"{'zip' if zipfile.is_zipfile(archive) else 'tar'}://{member}::{archive}" if member else image
+
+    return Dataset(split.data.table.set_column(0, "image", pa.array(map(named, split["image"]), pa.string())))
+
+
+def loaded_as(source: Source) -> dict[str, Any] | None:
+    """The `name` and the `splits` options of what `load_captions` gave. None for other data."""
+    first = next(iter(source.values()), None) if isinstance(source, DatasetDict) else source
+    if not (isinstance(first, Dataset) and first.info.description.startswith(_LOADED)):
+        return None
+    splits = json.loads(first.info.description.removeprefix(_LOADED))
+    return (
+        {"name": first.info.dataset_name, "splits": splits} if first.column_names == LOADED_COLUMNS else None
+    )
 
 
 def data_name(source: Source) -> str:
     """A Hub id, or the last part of a path: the rest is no one else's business."""
     if isinstance(source, str | os.PathLike):
         return Path(source).resolve().name if Path(source).exists() else os.fspath(source)
-    first = next(iter(source.values()), None) if isinstance(source, DatasetDict) else source
-    if isinstance(first, Dataset) and first.column_names == LOADED_COLUMNS and first.info.dataset_name:
-        return first.info.dataset_name
-    return "a dataset"
+    return (loaded_as(source) or {}).get("name") or "a dataset"
 
 
 def _as_dataset(rows: list[Row]) -> Dataset:

@@ -21,7 +21,8 @@ def join_word_lists(entries: Sequence[Entry], mode: str) -> list[str]:
     sample = [entry.captions for entry in sample_of(entries) if entry.captions]
     lists = [texts for texts in sample if len(texts) > 1 and are_words(texts)]
     if mode == "auto":
-        if not lists or len(lists) < _NEARLY_ALL * len(sample) or statistics.mean(map(len, lists)) < 2.5:
+        are_all_words = sum(map(are_words, sample)) >= _NEARLY_ALL * len(sample)
+        if not lists or not are_all_words or statistics.mean(map(len, lists)) < 2.5:
             return []
         if 2 * sum(not _GRAMMAR.isdisjoint(map(str.lower, texts)) for texts in lists) <= len(lists):
             return [

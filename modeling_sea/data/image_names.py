@@ -10,10 +10,12 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from datasets import DownloadManager
+
 from modeling_sea.files.walking import walk
 from modeling_sea.model.archives import is_file
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.images import IMAGE_SUFFIXES, is_url
+from modeling_sea.model.images import is_image_name, is_url
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _NUMBERED = re.compile(r"(.*?)(?:#[\w-]+)?#\d+")
@@ -21,13 +23,10 @@ _NUMBERED = re.compile(r"(.*?)(?:#[\w-]+)?#\d+")
 _LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/(?:upload/|local-files/?\?d=)")
 _UPLOAD_HASH = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 _BUCKET = re.compile(r"(?:s3|gs|azure-blob|file)://")
+_IN_ARCHIVE = re.compile(r"(?:zip|tar)://(.+?)::(hf://.+|(?!\w\w+://).+)")
 _PLAIN_FOLDERS = {"images", "image", "img", "imgs", "photos", "pictures"}
 # References that lie in a home folder, with no images, must not set off a search of all of it.
 _MAX_OTHER_FILES = 50_000
-
-
-def is_image_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def is_remote(name: str) -> bool:
@@ -38,6 +37,18 @@ def unnumbered(name: str) -> str:
     """`a.jpg#0` is how Flickr's files name an image's first caption, and `a.jpg#zhc#0` adds its language."""
     found = "#" in name and _NUMBERED.fullmatch(name)
     return found[1] if found and is_image_name(found[1]) else name
+
+
+def through_archive(written: str | None) -> tuple[str | None, str | None]:
+    """The name and the path of an image that `datasets` leaves in an archive, as `zip://a.jpg::ARCHIVE`."""
+    if not (found := _IN_ARCHIVE.fullmatch(written or "")):
+        return written, None
+    return found[1], os.path.join(_local_copy(found[2]), found[1])
+
+
+@functools.lru_cache
+def _local_copy(archive: str) -> str:
+    return DownloadManager().download(archive) if archive.startswith("hf://") else os.path.abspath(archive)
 
 
 def stem(name: str) -> str:
@@ -72,6 +83,8 @@ class ImageFinder:
         """The name with forward slashes, and relative to the images' folder if it is inside."""
         if is_remote(name):
             return name
+        if "::" in name:
+            name = through_archive(name)[1] or name
         if found := _LABEL_STUDIO.match(name) or _BUCKET.match(name):
             name = "/" + unquote(name[found.end() :] if "=" in found[0] else urlsplit(name).path).lstrip("/")
         return posixpath.normpath(name.replace("\\", "/")).removeprefix(self._prefix)

@@ -18,13 +18,15 @@ from modeling_sea.evaluation.result import Evaluation, Subject, assess, claimed_
 from modeling_sea.evaluation.trained_splits import read_as_trained, stored_trained_images
 from modeling_sea.files.prefetch import with_progress
 from modeling_sea.inference.devices import choose_device
-from modeling_sea.inference.loading import load_models, locate_model, without_loading_bars
-from modeling_sea.inference.streaming import Decoding, Result, caption_images
+from modeling_sea.inference.loading import locate_model, open_captioner, without_loading_bars
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.metrics.tokenization import choose_tokenizer
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.hub_export import find_processor
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_runtime.captioner import Captioner, Decoding, Result
+from sea_runtime.locations import is_export
 from sea_settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ def evaluate(
     processor: SEAProcessor | None = None,
     skip_bad: bool = False,
     device: str | None = None,
+    provider: str | None = None,
     batch_size: int | None = None,
     num_beams: int | None = None,
     max_new_tokens: int | None = None,
@@ -56,7 +59,7 @@ def evaluate(
     """Caption a split and score it, as `sea evaluate` does. Nothing is written unless that is asked for.
 
     Args:
-        model: A name or a folder, a list of them for an ensemble, a loaded model or a pipeline.
+        model: A name or a folder, exported or not; a list for an ensemble; a loaded model or a pipeline.
         data: Whatever `load_captions` takes or gives.
         split: A split's name, or "all".
         processor: For a loaded model. By default, the one that was saved beside it.
@@ -71,7 +74,8 @@ def evaluate(
     if isinstance(model, SEAForImageCaptioning):
         locations, trained = [], {model.name_or_path: model.trained_images}
     else:
-        locations = [locate_model(name) for name in (model if isinstance(model, list | tuple) else [model])]  # type: ignore[arg-type]
+        names: Any = model if isinstance(model, list | tuple) else [model]
+        locations = [os.fspath(name) if is_export(name) else locate_model(name) for name in names]
         trained = {location: stored_trained_images(location) for location in locations}
     annotations = read_as_trained(data, reading, trained)
     pairs = annotations.usable([split], skip_bad).pairs(split)
@@ -83,20 +87,16 @@ def evaluate(
             output_dir = output_dir([name, Path(annotations.name).stem, split_name(split)])
         if output_dir is not None:
             stack.enter_context(claimed_output(Path(output_dir), overwrite))
+        keeper = ScoreKeeper(locations[0]) if keep_scores and len(locations) == 1 else None
         if isinstance(model, SEAForImageCaptioning):
-            processor = processor or find_processor(model, token=None)
-            model = model.to(choose_device(device)) if device else model
+            captioner: Captioner = _as_it_is(model, processor, device)
         else:
-            model, processor = load_models(locations, device)
-        if processor is None or model.tower is None:
-            raise SEAError("This model has no vision tower: it takes image features, not images.")
-        keeper = ScoreKeeper(model) if keep_scores and len(locations) == 1 else None
-
-        results = caption_images(model, processor, pairs.images, decoding, batch_size=batch_size)
+            captioner = open_captioner(locations, device, provider)
+        results = captioner.stream(pairs.images, decoding, batch_size=batch_size)
         pairs, captions = _readable(pairs, with_progress(results, len(pairs.images)), skip_bad)
         subject = Subject(annotations.name, split_name(split), pairs)
         scoring = {"tokenization": tokenization, "meteor": meteor, "spice": spice}
-        evaluation = assess(model, subject, captions, decoding, name, **scoring)
+        evaluation = assess(captioner, subject, captions, decoding, name, **scoring)
         logger.log(
             logging.WARNING if evaluation.trained_on else logging.INFO, describe_overlap(evaluation.record)
         )
@@ -105,6 +105,12 @@ def evaluate(
         if output_dir is not None:
             logger.info(f"Report and predictions: {evaluation.write(Path(output_dir))}")
     return evaluation
+
+
+def _as_it_is(model: SEAForImageCaptioning, processor: SEAProcessor | None, device: str | None) -> Captioner:
+    if model.tower is None or not (processor := processor or find_processor(model, token=None)):
+        raise SEAError("This model has no vision tower: it takes image features, not images.")
+    return TorchCaptioner(model.to(choose_device(device)) if device else model, processor)
 
 
 def _readable(pairs: Pairs, results: Iterable[Result], skip_bad: bool) -> tuple[Pairs, list[str]]:

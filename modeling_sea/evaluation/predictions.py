@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from modeling_sea.files.atomic import staged
-from modeling_sea.inference.bulk.line_formats import from_cell
 from modeling_sea.model.errors import SEAError
+from sea_runtime.bulk.line_formats import from_cell
 
 _IMAGE_KEYS = ("image_id", "image")
 _EXPECTED = 'Each prediction needs "caption", and "image_id" or "image".'

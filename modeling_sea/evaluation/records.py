@@ -8,10 +8,8 @@ from typing import Any
 
 from modeling_sea.files.atomic import write_json
 from modeling_sea.files.locks import locked
-from modeling_sea.inference.loading import SHIPPED
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.fingerprint import weights_fingerprint
-from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+from sea_runtime.locations import SHIPPED
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +41,8 @@ def holds_scores_of(folder: Path, weights: str) -> bool:
     return scores.is_file() and f'"{weights}"'.encode() in scores.read_bytes()
 
 
-def read_records(folder: Path, model: SEAForImageCaptioning) -> list[ScoreRecord]:
-    """The folder's scores, if they are those of `model`."""
+def read_records(folder: Path, weights: str) -> list[ScoreRecord]:
+    """The folder's scores, if they are those of these weights."""
     path = folder / SCORES_FILE
     if not path.is_file():
         return []
@@ -52,15 +50,14 @@ def read_records(folder: Path, model: SEAForImageCaptioning) -> list[ScoreRecord
         records = [ScoreRecord(**fields) for fields in json.loads(path.read_bytes())]
     except (ValueError, TypeError) as error:
         raise SEAError(f"{path} is damaged. Delete it, and evaluate the model again.") from error
-    weights = weights_fingerprint(model)
     return [record for record in records if record.weights == weights]
 
 
 class ScoreKeeper:
-    """Adds scores to a model's folder, if that is the user's own. Make it before the long work."""
+    """Adds scores to a model's folder, if that is the user's own. Make it before loading the model."""
 
-    def __init__(self, model: SEAForImageCaptioning) -> None:
-        self._folder, self._model = Path(model.name_or_path).resolve(), model
+    def __init__(self, location: str) -> None:
+        self._folder = Path(location).resolve()
         in_hub_cache = any(
             folder.name == "snapshots" and folder.parent.name.startswith("models--")
             for folder in self._folder.parents
@@ -69,7 +66,7 @@ class ScoreKeeper:
         self._is_own = self._folder.is_dir() and not is_shipped and not in_hub_cache
         self._stamp = self._weights_stamp()
         if self._is_own:
-            read_records(self._folder, model)  # refuses a damaged file
+            read_records(self._folder, "")  # refuses a damaged file
 
     def keep(self, record: ScoreRecord) -> None:
         """In place of any record of other weights, and of one that this repeats."""
@@ -80,7 +77,7 @@ class ScoreKeeper:
             return
         try:
             with locked(self._folder / ".scores.lock", "Waiting for another evaluation to save.", wait=True):
-                kept = read_records(self._folder, self._model)
+                kept = read_records(self._folder, record.weights)
                 for earlier in filter(record.repeats, kept):  # it may have had METEOR
                     record = replace(record, metrics=earlier.metrics | record.metrics)
                 kept = [earlier for earlier in kept if not record.repeats(earlier)]

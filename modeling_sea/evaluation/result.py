@@ -17,12 +17,11 @@ from modeling_sea.evaluation.trained_splits import digests_of
 from modeling_sea.files.atomic import staged
 from modeling_sea.files.locks import locked
 from modeling_sea.files.places import prepare
-from modeling_sea.inference.streaming import Decoding
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.metrics.endings import bad_ending_share
 from modeling_sea.metrics.scoring import Scores, metric_title, score_captions
-from modeling_sea.model.fingerprint import weights_fingerprint
-from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.trained_images import TRAINED_IMAGES_FILE
+from sea_runtime.captioner import Captioner, Decoding
 
 PREDICTIONS_FILE, REPORT_FILE = "predictions.json", "report.html"
 
@@ -124,7 +123,7 @@ def describe_overlap(record: ScoreRecord) -> str:
 
 
 def assess(
-    model: SEAForImageCaptioning,
+    captioner: Captioner,
     subject: Subject,
     captions: Sequence[str],
     decoding: Decoding,
@@ -133,19 +132,19 @@ def assess(
 ) -> Evaluation:
     """`scoring` holds the options of `score_captions`."""
     scores = score_captions(captions, subject.pairs.captions, **scoring)
-    if model.device.type == "cpu":  # where it changes nothing
-        decoding = replace(decoding, float32=False)
+    if not (isinstance(captioner, TorchCaptioner) and captioner.model.device.type != "cpu"):
+        decoding = replace(decoding, float32=False)  # it has no effect
     record = ScoreRecord(
-        weights=weights_fingerprint(model),
+        weights=captioner.weights,
         data=subject.data,
         split=subject.split,
         images=len(captions),
         metrics=scores.metrics,
         bad_endings=bad_ending_share(captions),
         tokenization=scores.tokenization,
-        decoding=decoding.settings(model),
+        decoding=captioner.settings(decoding),
         content=subject.content,
-        trained_on=model.trained_images.count(subject.digests),
+        trained_on=captioner.trained_images.count(subject.digests),
     )
     columns = ("image", "image_id", "references", "caption", "cider")
     rows = zip(*subject.pairs, captions, scores.cider_per_image, strict=True)

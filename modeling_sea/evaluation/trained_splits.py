@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from datasets import DatasetDict
 from transformers.utils import cached_file
 
-from modeling_sea.data.annotations import Annotations, data_name, read_annotations
+from modeling_sea.data.annotations import Annotations, data_name, loaded_as, read_annotations
 from modeling_sea.data.readers.sources import Source
 from modeling_sea.evaluation.records import RUN_FILE
 from modeling_sea.files.prefetch import map_ahead
@@ -40,6 +41,8 @@ def read_as_trained(data: Source, options: DataOptions, models: dict[str, Traine
     That is done for data with the name that a run's had, and for any data where it holds out fewer of a
     model's training images.
     """
+    if isinstance(data, DatasetDict) and loaded_as(data):  # it is split already
+        return read_annotations(data, options)
     given = {name: value for name, value in options.splits.items() if name in options.model_fields_set}
     for location in reversed(models):
         options = options.but(**_splits_of_run(location, data_name(data), given) | given)

@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
 from modeling_sea.model.errors import SEAError
 
 _PARTIAL = ".partial-"
@@ -40,7 +38,9 @@ def scratch_beside(target: Path, sole_writer: bool = False) -> Iterator[Path]:
     partial = target.with_name(_PARTIAL + name[:12])
     try:
         yield partial
-    except (OSError, SafetensorError, RuntimeError) as error:
+    except Exception as error:
+        if not isinstance(error, OSError | RuntimeError) and type(error).__name__ != "SafetensorError":
+            raise
         cause = getattr(error, "strerror", None) or str(error)
         is_full = any(sign in cause for sign in _FULL_DISK)
         remedy = "Free some space" if is_full else "Check that you may write there"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 logger = logging.getLogger(__name__)
 
 _HIDDEN = (".", "__MACOSX", "~$")
+SIDECAR_SUFFIXES = (".txt", ".caption", ".captions", ".cap", ".text", ".tags")  # an image's first is read
 
 
 def walk(folder: str | os.PathLike[str]) -> Iterator[str]:

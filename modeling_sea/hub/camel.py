@@ -12,6 +12,7 @@ from modeling_sea.data.vocabulary import CLIP_VOCAB_SIZE, clip_tokenizer
 from modeling_sea.files.atomic import check_unused, new_folder
 from modeling_sea.hub.camel_file import not_camel, read_network
 from modeling_sea.hub.provenance import Provenance
+from modeling_sea.inference.loading import without_loading_bars
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.fingerprint import weights_fingerprint
@@ -47,6 +48,7 @@ _RENAMED = {
 }
 
 
+@without_loading_bars()
 def convert_camel(checkpoint: Path, folder: Path, tower: str | None, network: str = "teacher") -> None:
     """Save the checkpoint's teacher or student in `folder`. With no tower, it takes features."""
     check_unused(folder)

@@ -30,9 +30,9 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=w
 def write_card(model: SEAForImageCaptioning, folder: Path, publication: Publication) -> None:
     """Write README.md, and the records that it rests on, from those beside where `model` was loaded from."""
     scores = model.origin_file(SCORES_FILE, publication.token)
-    records = read_records(scores.parent, model) if scores else []
+    records = read_records(scores.parent, weights_fingerprint(model)) if scores else []
     records = [replace(record, data=public_data_name(record.data)) for record in records]
-    provenance = _provenance(model, publication.token)
+    provenance = known_provenance(model, publication.token)
     provenance = replace(provenance, license=publication.license or provenance.license)
     write_json(folder / SCORES_FILE, [asdict(record) for record in records])
     provenance.write(folder)
@@ -57,7 +57,7 @@ def describe_folder(
         snippet: Python to show in place of loading by name from the Hub.
     """
     model = SEAForImageCaptioning.from_pretrained(folder)
-    known = (run and read_provenance(run, None)) or _provenance(model, None)
+    known = (run and read_provenance(run, None)) or known_provenance(model, None)
     provenance = replace(
         known,
         weights=weights_fingerprint(model),
@@ -65,7 +65,9 @@ def describe_folder(
         notes=notes or known.notes,
     )
     provenance.write(folder)
-    card = render_card(model, Publication(name), read_records(folder, model), provenance, snippet)
+    card = render_card(
+        model, Publication(name), read_records(folder, provenance.weights), provenance, snippet
+    )
     card.save(folder / "README.md")
 
 
@@ -119,7 +121,7 @@ def _one_line(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
-def _provenance(model: SEAForImageCaptioning, token: str | bool | None) -> Provenance:
+def known_provenance(model: SEAForImageCaptioning, token: str | bool | None) -> Provenance:
     weights = weights_fingerprint(model)
     beside = model.origin_file(PROVENANCE_FILE, token) or model.origin_file("config.json", token)
     return (beside and read_provenance(beside.parent, weights)) or Provenance(weights)

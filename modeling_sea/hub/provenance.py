@@ -8,8 +8,9 @@ from typing import Any
 
 from modeling_sea.evaluation.records import RUN_FILE
 from modeling_sea.files.atomic import write_json
-from modeling_sea.inference.loading import HUB_ID, shipped_folder
+from modeling_sea.inference.loading import HUB_ID
 from modeling_sea.model.errors import SEAError
+from sea_runtime.locations import shipped_folder
 from sea_settings.training import Settings, sections
 
 PROVENANCE_FILE = "provenance.json"

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shutil
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,29 +11,59 @@ import torch
 from transformers import PreTrainedConfig
 
 from modeling_sea.files.atomic import check_unused, new_folder
-from modeling_sea.inference.loading import load_captioner, locate_model
+from modeling_sea.hub.exported_card import write_exported_card
+from modeling_sea.inference.loading import load_captioner, locate_model, without_loading_bars
 from modeling_sea.model.hub_export import export, find_processor
-from modeling_sea.model.hub_upload import Publication
+from modeling_sea.model.hub_upload import Publication, open_repository, upload
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_runtime.locations import MANIFEST, is_export
 
 logger = logging.getLogger(__name__)
 
 
+_BESIDE_AN_EXPORT = (
+    *("__main__.py", "handler.py", "requirements.txt", "Dockerfile", "runtime/**/*.py"),
+    *("scores.json", "provenance.json", "trained_images.json"),
+)
+
+
+@without_loading_bars()
 def publish(name: str | os.PathLike[str], publication: Publication) -> str:
     """Upload a model, and return its address."""
-    model, processor = _load(name)
     logger.info(f"Checking the files, and uploading them to {publication.repo_id}.")
-    address = str(model.push_to_hub(processor=processor, **asdict(publication)).repo_url)
+    if is_export(name):
+        with tempfile.TemporaryDirectory(prefix="sea-publish-") as scratch:
+            publication = open_repository(publication)
+            _copy_export(Path(name), Path(scratch), publication)
+            commit = upload(Path(scratch), publication)
+    else:
+        model, processor = _load(name)
+        commit = model.push_to_hub(processor=processor, **asdict(publication))
+    address = str(commit.repo_url)
     return f"{address}/tree/{publication.revision}" if publication.revision else address
 
 
+@without_loading_bars()
 def rehearse(name: str | os.PathLike[str], publication: Publication, folder: Path) -> None:
     """Write to `folder` what `publish` would upload."""
     check_unused(folder)
-    model, processor = _load(name)
     with new_folder(folder) as partial:
-        export(model, processor, partial, publication)
+        if is_export(name):
+            _copy_export(Path(name), partial, publication)
+        else:
+            export(*_load(name), partial, publication)
+
+
+def _copy_export(source: Path, target: Path, publication: Publication) -> None:
+    """Only the export's own files, and only if they load."""
+    from sea_runtime.exported import ExportedCaptioner  # which needs ONNX Runtime
+
+    names = [*ExportedCaptioner(source).manifest["files"], MANIFEST, *_BESIDE_AN_EXPORT]
+    for file in (file for pattern in names for file in source.glob(pattern)):
+        (copy := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    write_exported_card(target, publication)
 
 
 def _load(name: str | os.PathLike[str]) -> tuple[SEAForImageCaptioning, SEAProcessor | None]:

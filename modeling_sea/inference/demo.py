@@ -6,12 +6,12 @@ from PIL import Image
 
 from modeling_sea.inference.explain.attention_picture import draw_explanation
 from modeling_sea.inference.explain.explanation import explain
-from modeling_sea.inference.streaming import Decoding
 from modeling_sea.model.download import MAX_DOWNLOAD_BYTES
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import open_image
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_runtime.captioner import Decoding
 
 try:
     import gradio as gr

@@ -14,13 +14,15 @@ from transformers.utils.logging import set_tqdm_hook
 
 from modeling_sea.inference.devices import choose_device
 from modeling_sea.inference.ensemble.ensemble import make_ensemble
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.weight_files import damage_in
+from sea_runtime.captioner import Captioner
+from sea_runtime.locations import SHIPPED, is_export, shipped_folder
 
-SHIPPED = {name: Path(__file__).parent.parent / name for name in ("base", "base-flickr8k", "starter")}
 BASE, BASE_FLICKR8K, STARTER = SHIPPED.values()
 MODEL_FILES = (
     *("config.json", "model.safetensors", "generation_config.json"),
@@ -30,17 +32,15 @@ _OR_SAVE = ", or save the processor with `processor.save_pretrained`"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
-def shipped_folder(name: str | os.PathLike[str]) -> Path | None:
-    # Programs named a model of their own `base` before the package had one.
-    is_own = name != "starter" and Path(name, "config.json").is_file()
-    return SHIPPED.get(name) if isinstance(name, str) and not is_own else None
-
-
 def locate_model(name: str | os.PathLike[str]) -> str:
     """The folder or Hub id of a SEA captioner. Those of `SHIPPED` are in the package."""
     if shipped := shipped_folder(name):
         return str(shipped)
     location, path = os.fspath(name), Path(name)
+    if is_export(name):
+        raise SEAError(
+            f"{location} is an exported model, which this cannot use. Give the model that it is from."
+        )
     if path.exists() and not (path / "config.json").is_file():
         raise SEAError(f"{location} is not a model: it is not a folder with a config.json.")
     if path.exists() and (damage := damage_in(path / "config.json")):
@@ -78,6 +78,17 @@ def damage_in_model(folder: Path) -> str | None:
     return next(filter(None, map(damage_in, files)), None)
 
 
+def open_captioner(names: Sequence[str], device: str | None = None, provider: str | None = None) -> Captioner:
+    """An exported model, a model in torch, or an ensemble of those."""
+    if len(names) == 1 and is_export(names[0]):
+        from sea_runtime.exported import open_exported
+
+        return open_exported(names[0], device, provider)
+    if provider:
+        raise SEAError("`provider` is for an exported model. For this one, give `device`.")
+    return TorchCaptioner(*load_models(names, device))
+
+
 def load_models(
     names: Sequence[str | os.PathLike[str]], device: str | torch.device | None = None
 ) -> tuple[SEAForImageCaptioning, SEAProcessor]:
@@ -91,6 +102,7 @@ def load_models(
     return model.to(chosen), processor
 
 
+@without_loading_bars()
 def load_captioner(name: str | os.PathLike[str], **config: Any) -> tuple[SEAForImageCaptioning, SEAProcessor]:
     """The model, in float32 on the CPU, and its processor. `config` overrides what was saved."""
     location = locate_model(name)

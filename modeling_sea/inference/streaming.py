@@ -1,130 +1,74 @@
-"""Captions any number of images, a batch at a time."""
+"""A model in torch, behind the interface that captions any number of images."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from modeling_sea.files.prefetch import in_batches, map_ahead, usable_cores
+from modeling_sea.files.prefetch import usable_cores
 from modeling_sea.inference.devices import enough_memory, fast_precision
-from modeling_sea.model.captioning import Caption, caption_batch
-from modeling_sea.model.errors import SEAError
+from modeling_sea.model.caption_text import Caption
+from modeling_sea.model.captioning import caption_batch
+from modeling_sea.model.fingerprint import weights_fingerprint
 from modeling_sea.model.generation_sea_caption import default_generation_config
+from modeling_sea.model.images import ImageSource
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_runtime.captioner import Captioner, Decoding
 
 
-@dataclass(frozen=True)
-class Decoding:
-    """How captions are searched for. What is None is left to the model's generation config."""
+class TorchCaptioner(Captioner):
+    """Of the model as it is now: make another once its weights or device have changed."""
 
-    num_beams: int | None = None
-    max_new_tokens: int | None = None
-    prefix: str | None = None  # words to continue
-    top: int | None = None  # this many captions of each image, with their scores
-    float32: bool = False  # even on a GPU
-    sentence_case: bool = False
-    prepend: str | None = None  # added to each caption, unseen by the model
-    append: str | None = None
+    def __init__(self, model: SEAForImageCaptioning, processor: SEAProcessor) -> None:
+        self.model, self.processor, self.trained_images = model, processor, model.trained_images
+        self.most_tokens, on_cpu = model.config.max_position_embeddings, model.device.type == "cpu"
+        self.batch_size = 16 if on_cpu else 64
+        # OpenMP's threads all wait for any one that has lost its core.
+        self.takes_turns = on_cpu and torch.get_num_threads() >= usable_cores()
 
-    def __post_init__(self) -> None:
-        for name in ("num_beams", "max_new_tokens", "top"):
-            if (value := getattr(self, name)) is not None and not (isinstance(value, int) and value > 0):
-                raise SEAError(f"`{name}` must be a whole number above 0, not {value!r}.")
-        if self.top and self.num_beams and self.top > self.num_beams:
-            raise SEAError(f"`top={self.top}` needs as many beams. Raise `num_beams`, or leave it out.")
+        saved = model.generation_config.to_diff_dict()
+        for name in ("transformers_version", "_from_model_config"):
+            saved.pop(name, None)
+        self.other_settings = saved | {
+            "image_size": processor.image_size,
+            "resize_mode": processor.resize_mode,
+        }
+        limit = saved.get("max_new_tokens") or saved.get("max_length", self.most_tokens + 1) - 1
+        usual = default_generation_config(model.config).to_diff_dict() | {
+            "max_length": saved.get("max_length")
+        }
+        self.own_settings = {"num_beams": model.generation_config.num_beams, "max_new_tokens": None}
+        self.own_settings |= {name: value for name, value in saved.items() if value != usual.get(name)}
+        self.own_settings["max_new_tokens"] = min(limit, self.most_tokens)
+        if model.config.demote_repetition:
+            self.own_settings["demote_repetition"] = True
 
-    def settings(self, model: SEAForImageCaptioning) -> dict[str, Any]:
-        """What is in force, whether it was asked for or saved with the model."""
-        saved, limit = model.generation_config.to_diff_dict(), model.config.max_position_embeddings
-        own_limit = saved.get("max_new_tokens") or saved.get("max_length", limit + 1) - 1
-        settings = {"num_beams": model.generation_config.num_beams, "max_new_tokens": min(own_limit, limit)}
-        usual = default_generation_config(model.config).to_diff_dict()
-        for name, value in saved.items():
-            if name not in (*settings, "max_length", "_from_model_config") and value != usual.get(name):
-                settings[name] = value
-        demotion = {"demote_repetition": True} if model.config.demote_repetition else {}
-        return settings | demotion | self._given(model)
+    @cached_property
+    def weights(self) -> str:  # type: ignore[override]
+        return weights_fingerprint(self.model)
 
-    def options(self, model: SEAForImageCaptioning) -> dict[str, Any]:
-        """For `caption_batch`."""
-        options = self._given(model)
+    def prepare(self, image: ImageSource, allow_url: bool = False) -> Tensor:
+        return self.processor.pixels(image, allow_url=allow_url)
+
+    def caption(self, prepared: Sequence[Tensor], decoding: Decoding) -> list[list[Caption]]:
+        with enough_memory(self.model.device, f"Lower `batch_size`, from {len(prepared)}."):
+            batch = torch.empty(
+                len(prepared), *prepared[0].shape, pin_memory=self.model.device.type == "cuda"
+            )
+            return self.caption_inputs({"pixel_values": torch.stack([*prepared], out=batch)}, decoding)
+
+    def caption_inputs(self, inputs: Mapping[str, Tensor], decoding: Decoding) -> list[list[Caption]]:
+        """One batch of pixels or features, without dropout and at the device's precision."""
+        options: dict[str, Any] = decoding.given(self.own_settings["num_beams"])
         options.pop("float32", None)
         if options.pop("top", None):
-            options |= {"num_return_sequences": self.top, "with_scores": True}
-        return options
-
-    def _given(self, model: SEAForImageCaptioning) -> dict[str, Any]:
-        given = {name: value for name, value in vars(self).items() if value}
-        if self.top and self.top > (model.generation_config.num_beams or 1):
-            given.setdefault("num_beams", self.top)
-        return given
-
-
-class Result(NamedTuple):
-    image: str
-    captions: list[Caption]  # best first; none if the image could not be read
-    error: str | None = None
-
-
-Decoded = tuple[str, Tensor | str]  # an image's name, and its pixels or why there are none
-
-
-def caption_images(
-    model: SEAForImageCaptioning,
-    processor: SEAProcessor,
-    images: Iterable[str],
-    decoding: Decoding = Decoding(),
-    *,
-    batch_size: int | None = None,
-    allow_urls: bool = False,
-) -> Iterator[Result]:
-    """One result for each path, in order, computed on the model's device as they are asked for."""
-    size = batch_size or (16 if model.device.type == "cpu" else 64)
-
-    def decode(image: str) -> Decoded:
-        # Shrunk in the thread that decoded it, so only one full-size photo for each thread exists.
+            options |= {"num_return_sequences": decoding.top, "with_scores": True}
+        was_training = self.model.training
         try:
-            return image, processor.pixels(image, allow_url=allow_urls)
-        except SEAError as error:
-            return image, str(error)
-
-    if _model_fills_the_cores(model.device):
-        batches: Iterator[list[Decoded]] = (
-            list(map_ahead(decode, names, size)) for names in in_batches(images, size)
-        )
-    else:
-        batches = in_batches(map_ahead(decode, images, 2 * size), size)
-    for batch in batches:
-        readable = [pixels for _, pixels in batch if isinstance(pixels, Tensor)]
-        captions = iter(_caption(model, processor, readable, decoding) if readable else ())
-        for image, pixels in batch:
-            yield Result(image, [], pixels) if isinstance(pixels, str) else Result(image, next(captions))
-
-
-def _model_fills_the_cores(device: torch.device) -> bool:
-    """If so, decoding takes turns with it: OpenMP's threads all wait for any one that lost its core."""
-    return device.type == "cpu" and torch.get_num_threads() >= usable_cores()
-
-
-def _caption(
-    model: SEAForImageCaptioning, processor: SEAProcessor, pixels: list[Tensor], decoding: Decoding
-) -> list[list[Caption]]:
-    batch = torch.empty(len(pixels), *pixels[0].shape, pin_memory=model.device.type == "cuda")
-    torch.stack(pixels, out=batch)
-    with enough_memory(model.device, f"Lower `batch_size`, from {len(pixels)}."):
-        return caption_inputs(model, processor, {"pixel_values": batch}, decoding)
-
-
-def caption_inputs(
-    model: SEAForImageCaptioning, processor: SEAProcessor, inputs: Mapping[str, Tensor], decoding: Decoding
-) -> list[list[Caption]]:
-    """One batch of pixels or features, without dropout and at the device's precision."""
-    was_training = model.training
-    try:
-        with fast_precision(model.eval().device, decoding.float32):
-            return caption_batch(model, processor, inputs, **decoding.options(model))
-    finally:
-        model.train(was_training)
+            with fast_precision(self.model.eval().device, decoding.float32):
+                return caption_batch(self.model, self.processor, inputs, **options)
+        finally:
+            self.model.train(was_training)

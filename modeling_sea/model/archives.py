@@ -9,6 +9,7 @@ import tarfile
 import threading
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 from .download import MAX_DOWNLOAD_BYTES
@@ -84,9 +85,15 @@ def _zip(archive: str, changed: int) -> zipfile.ZipFile:
 def _tar_places(archive: str) -> Iterator[tuple[str, int, int]]:
     try:
         with tarfile.open(archive, "r:") as tar:
+            size = os.path.getsize(archive)
             for member in iter(tar.next, None):
-                if member.isfile():
+                if member.isfile() and member.offset_data + member.size <= size:
                     yield member.name.removeprefix("./"), member.offset_data, member.size
+            # tarfile takes a header that is cut short or spoiled for the end.
+            tar.fileobj.seek(tar.offset)
+            end = tar.fileobj.read(tarfile.BLOCKSIZE)
+            if end != bytes(tarfile.BLOCKSIZE) or size - tar.offset > tarfile.RECORDSIZE + 2 * len(end):
+                raise tarfile.ReadError("it ends too early")
     except tarfile.TarError as error:
         raise SEAError(f"{archive} is not a whole tar file without compression: {error}.") from error
 
@@ -104,7 +111,8 @@ class _TarIndex:
             if (key := _version(archive)) not in self._numbers:
                 number = self._numbers[key] = len(self._numbers)
                 rows = ((number, os.fsencode(name), *place) for name, *place in _tar_places(archive))
-                self._database.executemany("REPLACE INTO places VALUES (?, ?, ?, ?)", rows)
+                with suppress(SEAError):  # what comes before the damage is whole, and `members` reports it
+                    self._database.executemany("REPLACE INTO places VALUES (?, ?, ?, ?)", rows)
             query = "SELECT start, size FROM places WHERE tar = ? AND name = ?"
             return self._database.execute(query, [self._numbers[key], os.fsencode(member)]).fetchone()
 

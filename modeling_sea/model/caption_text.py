@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from itertools import pairwise
+from typing import NamedTuple
 
 CAPTION_STYLES = ("plain", "verbatim")
 
@@ -13,6 +14,30 @@ _SPURIOUS_SPACE = re.compile(
     r"(?<=\d) (?=\d)|(?<=\w) (?=[-/] \w)|(?<=\w [-/]) (?=\w)|(?<=\d [.,:]) (?=\d)| (?=[.,!?;:%)])|(?<=[($]) "
     r"|(?<=n) (?='t\b)"
 )
+
+
+class Caption(NamedTuple):
+    text: str
+    tokens: list[int]  # without the start token; with the end token, unless the length limit came first
+    finished: bool
+    score: float | None = None  # summed log-probability
+
+
+class Wording(NamedTuple):
+    """What is done to a caption's text once it is decoded."""
+
+    prefix: str | None
+    decoded_prefix: str
+    sentence_case: bool
+    prepend: str | None
+    append: str | None
+
+    def of(self, caption: Caption) -> Caption:
+        text = continued(self.prefix, self.decoded_prefix, caption.text) if self.prefix else caption.text
+        text = as_sentence(text, capital=not self.prefix) if self.sentence_case else text
+        if self.sentence_case and (self.append or "").lstrip().startswith((*",;:.!?",)):
+            text = text.removesuffix(".")
+        return caption._replace(text=joined(self.prepend, text, self.append))
 
 
 def write_in_style(caption: str, style: str) -> str:

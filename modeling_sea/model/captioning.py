@@ -1,22 +1,15 @@
 """The one way from a model to captions: for validation, the commands and the pipeline alike."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .caption_search import real_tokens
-from .caption_text import as_sentence, continued, joined, repeats_itself
+from .caption_text import Caption, Wording, repeats_itself
 from .errors import SEAError
 from .processing_sea_caption import SEAProcessor
-
-
-class Caption(NamedTuple):
-    text: str
-    tokens: list[int]  # without the start token; with the end token, unless the length limit came first
-    finished: bool
-    score: float | None = None  # summed log-probability
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
@@ -60,13 +53,8 @@ def caption_batch(
     if demotes:
         sequences = _repetition_last(sequences, processor)[:, :wanted]
 
-    def worded(text: str) -> str:
-        text = continued(prefix, processor.decode(start), text) if prefix else text
-        text = as_sentence(text, capital=not prefix) if sentence_case else text
-        return joined(prepend, text, append)
-
-    found = read_captions(sequences[..., 1:], processor)
-    captions = [[each._replace(text=worded(each.text)) for each in row] for row in found]
+    words = Wording(prefix, processor.decode(start), sentence_case, prepend, append)
+    captions = [[*map(words.of, row)] for row in read_captions(sequences[..., 1:], processor)]
     if not with_scores:
         return captions
     scores = _log_probabilities(model, features, sequences).tolist()

@@ -62,7 +62,7 @@ def open_repository(publication: Publication) -> Publication:
 
 def upload(folder: Path, publication: Publication) -> CommitInfo:
     api, repo_id, revision = HfApi(token=publication.token), publication.repo_id, publication.revision
-    names = sorted(file.name for file in folder.iterdir())
+    names = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
     operations: list[Any] = [CommitOperationAdd(name, folder / name) for name in names]
     with _explained(repo_id):
         if revision not in (None, "main") and not str(revision).startswith("refs/pr/"):

@@ -3,13 +3,13 @@
 import contextlib
 import importlib
 import io
+import math
 import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from .appearance import as_viewed
@@ -17,9 +17,17 @@ from .archives import open_file
 from .download import download, is_url
 from .errors import SEAError
 
-__all__ = ["IMAGE_SUFFIXES", "MAX_PIXELS", "ImageSource", "check_header", "is_url", "open_image"]
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "MAX_PIXELS",
+    "ImageSource",
+    "check_header",
+    "is_image_name",
+    "is_url",
+    "open_image",
+]
 
-ImageSource = str | os.PathLike | bytes | Image.Image | np.ndarray | torch.Tensor | Mapping[str, Any]
+ImageSource = str | os.PathLike | bytes | Image.Image | np.ndarray | Mapping[str, Any]
 
 MAX_PIXELS = 500_000_000
 
@@ -41,13 +49,18 @@ IMAGE_SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
 def open_image(source: ImageSource, *, allow_url: bool = False) -> Image.Image:
     """The picture that a viewer shows, in RGB, or a SEAError that names the file.
 
     `source` is a path, a file's bytes, a PIL image, an array or tensor, an undecoded image from
     `datasets`, or with `allow_url` a URL. A PIL image is not changed, but may itself be returned.
     """
-    if isinstance(source, np.ndarray | torch.Tensor):
+    is_tensor = hasattr(source, "is_floating_point")  # told with no import of torch
+    if is_tensor or isinstance(source, np.ndarray):
         source = _from_array(source)
     if isinstance(source, Image.Image):
         with _blaming(getattr(source, "filename", "") or "The image"):
@@ -60,10 +73,11 @@ def open_image(source: ImageSource, *, allow_url: bool = False) -> Image.Image:
         return _decode(_identify(file))
 
 
-def check_header(path: str) -> None:
-    """Raise what `open_image` would, as far as that can be known without decoding."""
-    with _blaming(path), open_file(path) as file:
-        _identify(file)
+def check_header(source: str | bytes) -> int:
+    """Raise what `open_image` would, as far as that can be known without decoding. Returns its pixels."""
+    name, content = (source, None) if isinstance(source, str) else ("The image", source)
+    with _blaming(name), open_file(name) if content is None else io.BytesIO(content) as file:
+        return math.prod(_identify(file).size)
 
 
 def _name_and_content(source: object, allow_url: bool) -> tuple[str, bytes | None]:
@@ -140,9 +154,8 @@ def _decode(image: Image.Image) -> Image.Image:
     return as_viewed(image)
 
 
-def _from_array(source: np.ndarray | torch.Tensor) -> Image.Image:
-    is_tensor = isinstance(source, torch.Tensor)
-    if isinstance(source, torch.Tensor):
+def _from_array(source: Any) -> Image.Image:
+    if is_tensor := not isinstance(source, np.ndarray):
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
     array = source[..., None] if source.ndim == 2 else source
     if source.ndim == 3 and array.shape[0] in (1, 3, 4) and (array.shape[2] > 4 or is_tensor):

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -179,6 +179,9 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         record = AttentionRecord() if wants_attention else None
         tokens = decoder_input_ids.reshape(state.images, -1, decoder_input_ids.shape[-1])
         logits = self.decoder.logits(self.decoder(tokens, state, real_positions, record))
+        seen = self.trained_images
+        if self.training and logits.requires_grad and seen.complete and not seen.kept_up:
+            self.trained_images = replace(seen, complete=False)  # another trainer's images are unknown
         output = SEACaptionOutput(
             loss=None if labels is None else _loss(logits, labels, real_positions, num_items_in_batch),
             logits=logits.unflatten(0, decoder_input_ids.shape) if real_positions is None else logits,

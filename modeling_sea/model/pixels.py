@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from PIL import Image
 
 RESIZE_MODES = ("stretch", "crop")
@@ -29,8 +28,8 @@ def _centre(size: tuple[int, int], side: int) -> tuple[float, float, float, floa
     return left, top, right, bottom
 
 
-def normalise(image: Image.Image, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
+def normalise(image: Image.Image, mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
     """(3, height, width). In NumPy, since torch would start a pool of threads in each decoding thread."""
     channels = np.asarray(image).transpose(2, 0, 1).astype(np.float32, order="C")
     shift, scale = (np.array(values, np.float32)[:, None, None] for values in (mean, std))
-    return torch.from_numpy((channels / 255 - shift) / scale)
+    return (channels / 255 - shift) / scale

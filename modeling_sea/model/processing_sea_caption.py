@@ -154,7 +154,8 @@ class SEAProcessor(ProcessorMixin):
 
     def prepare(self, picture: Image) -> Tensor:
         """`pixels`, for what `open_image` gave."""
-        return normalise(resize(picture, self.image_size, self.resize_mode), self.image_mean, self.image_std)
+        resized = resize(picture, self.image_size, self.resize_mode)
+        return torch.from_numpy(normalise(resized, self.image_mean, self.image_std))
 
     def tokenize(self, captions: Sequence[str]) -> list[list[int]]:
         """Each caption's tokens, however many, without the start and end tokens."""

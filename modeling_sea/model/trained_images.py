@@ -26,6 +26,7 @@ class TrainedImages:
     digests: frozenset[bytes] = field(default=frozenset(), repr=False)
     complete: bool = False  # if not, some of the model's training kept no digests
     splits: dict[str, Any] = field(default_factory=dict)  # the options that split the last run's data
+    kept_up: bool = field(default=False, compare=False)  # by the training that is under way
 
     def count(self, digests: Iterable[bytes]) -> int | None:
         """How many of these images were trained on, or None if that is unknown."""

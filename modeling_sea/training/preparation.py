@@ -93,17 +93,22 @@ def _batches(
 
 
 def _note_images(networks: Networks, images: Sequence[str], data: TrainingData, resumed: bool) -> None:
-    """A checkpoint has them already, unless it is from before models kept them."""
     before = networks.student.trained_images
-    if not (resumed and before.digests):
-        after = TrainedImages(before.digests.union(digests_of(images)), before.complete, data.options.splits)
-        for network in networks.by_role.values():
-            network.trained_images = after
+    digests = before.digests.union(digests_of(images))
+    if resumed and before.digests and (changed := len(digests) - len(before.digests)):
+        logger.warning(
+            f"{changed:,} of the image files have changed since the run began. It goes on with them."
+        )
+    for network in networks.by_role.values():
+        network.trained_images = TrainedImages(digests, before.complete, data.options.splits, kept_up=True)
 
 
 def _mend_best_model(folder: RunFolder, checkpoint: Path, settings: Settings) -> None:
     """Write the folder's model again if a file of it is damaged, and its step's checkpoint is there."""
-    best = Progress.read(checkpoint).best
+    saved, recorded = Progress.read(checkpoint), folder.read()
+    # A validation that was owed at a run's last step is in no checkpoint.
+    best = recorded.get("best") if recorded.get("step") == saved.step else saved.best
+    best = best if best and (folder.path / "config.json").exists() else saved.best
     if not best or not (damage := folder.damage(has_teacher=bool(settings.teacher_decay))):
         return
     if source := folder.checkpoints.at(best["step"]):

@@ -15,9 +15,9 @@ from modeling_sea.data.readers.sources import Source
 from modeling_sea.data.sentences.groups import SentenceGroups, read_sentence_groups
 from modeling_sea.data.sentences.sources import SentenceSource
 from modeling_sea.evaluation.trained_splits import read_as_trained, stored_trained_images
-from modeling_sea.inference.loading import shipped_folder
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.trained_images import TrainedImages
+from sea_runtime.locations import shipped_folder
 from sea_settings.data import DataOptions
 from sea_settings.training import Settings
 

@@ -13,10 +13,11 @@ from modeling_sea.data.features import ImageInputs
 from modeling_sea.evaluation.records import ScoreRecord
 from modeling_sea.evaluation.result import Evaluation, Subject, assess
 from modeling_sea.files.prefetch import in_batches, map_ahead
-from modeling_sea.inference.streaming import Decoding, caption_inputs
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.model.captioning import Caption
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_runtime.captioner import Decoding
 from sea_settings.training import Settings
 
 
@@ -37,7 +38,12 @@ class Validation:
     def assess(self, model: SEAForImageCaptioning, captions: list[Caption], **scoring: Any) -> Evaluation:
         texts = [caption.text for caption in captions]
         return assess(
-            model, self.subject, texts, self.decoding, tokenization=self.settings.tokenization, **scoring
+            TorchCaptioner(model, self.processor),
+            self.subject,
+            texts,
+            self.decoding,
+            tokenization=self.settings.tokenization,
+            **scoring,
         )
 
     def caption(self, model: SEAForImageCaptioning, give_up: Callable[[], bool] = bool) -> list[Caption]:
@@ -52,9 +58,9 @@ class Validation:
         loaded = tqdm(
             map_ahead(self.inputs.load, own, 4), "Validation", len(own), leave=False, disable=hidden
         )
-        found = []
+        found, captioner = [], TorchCaptioner(model, self.processor)
         for batch, inputs in takewhile(lambda _: not give_up(), zip(own, loaded, strict=True)):
-            captions = caption_inputs(model, self.processor, inputs, self.decoding)
+            captions = captioner.caption_inputs(inputs, self.decoding)
             found += [(image, best) for image, (best, *_) in zip(batch, captions, strict=True)]
         by_image = dict(gather_object(found))
         if len(by_image) < len(images):

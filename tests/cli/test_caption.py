@@ -18,9 +18,9 @@ from PIL import Image
 from transformers import pipeline
 
 from modeling_sea.evaluation.predictions import read_predictions
-from modeling_sea.inference.bulk.text_beside import TextBeside
 from modeling_sea.inference.loading import load_captioner
 from sea_cli.main import main
+from sea_runtime.bulk.text_beside import TextBeside
 
 FORMATS = ["out.jsonl", "out.csv", "out.json"]
 PHOTOS = ["photos/a.png", "photos/b.PNG", "photos/deep/er/c.png"]
@@ -293,6 +293,24 @@ def test_overwrite_replaces_captions_but_never_a_file_that_is_not_ours(caption):
     assert [each["caption"][-1] for each in records()] == ["!"] * 3
     Path("mine.csv").write_text("mine")
     assert caption("photos", "--output", "mine.csv", "--overwrite")[0] == 1
+
+
+@pytest.mark.parametrize("output", FORMATS)
+def test_overwrite_loses_no_caption_that_it_does_not_replace(caption, output):
+    caption("photos", "--output", output)
+    before = read_predictions(output).captions
+    assert len(caption(PHOTOS[0], "--output", output, "--overwrite")[1]) == 1
+    assert caption(PHOTOS[0], "--output", output, "--overwrite", "--append", "!")[0] == 1
+    assert caption("photos", "--output", output, "--overwrite", "--prefix", "a " * 200)[0] == 1
+    assert read_predictions(output).captions == before
+    assert len(caption("photos", "--output", output, "--overwrite", "--top", "2")[1]) == 6
+
+
+def test_text_that_would_hide_a_caption_is_reported(caption):
+    Path("photos/a.caption").write_text("mine")
+    Path("photos/a.txt").write_bytes(bytes(9000))
+    _, lines, err = caption("photos", "--txt", "--sentence_case", "--append", ", 4k")
+    assert len(lines) == 3 and "has a .caption file too" in err and "." not in lines[0][1]
 
 
 def test_two_commands_cannot_write_the_same_text_files(caption):

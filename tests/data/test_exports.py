@@ -18,6 +18,7 @@ from PIL import Image
 
 import modeling_sea as sea
 from modeling_sea.data.annotations import read_annotations
+from modeling_sea.model.images import open_image
 from sea_cli.main import main
 from sea_settings.data import DataOptions
 from tests.data.test_layouts import add_photos, as_csv
@@ -81,6 +82,12 @@ def task(image, *texts, key="image", **more):
     return {"id": 7, "data": {key: image, **more}, "annotations": [cancelled, {"result": results}]}
 
 
+def areas(image, **texts):
+    results = [{"from_name": name, "value": {"text": [text]}} for name, text in texts.items()]
+    region = {"from_name": "caption", "value": {"x": 0, "y": 0, "text": ["STOP"]}}
+    return {"data": {"image": image}, "annotations": [{"result": [*results, region]}]}
+
+
 def turns(text, role="from", content="value", names=("human", "gpt")):
     return [
         {role: name, content: said}
@@ -135,6 +142,14 @@ FILES = {
         "a.json",
         [{"images": [n], "texts": [{"user": "?", "assistant": t}]} for n, t in PAIRS],
     ),
+    "a question beside messages": (
+        "a.jsonl",
+        [{"image": n, "prompt": f"What is in {n}, then?", "messages": turns(t, **OPENAI)} for n, t in PAIRS],
+    ),
+    "Label Studio, notes and regions": (
+        "a.json",
+        [areas(u, caption=t, notes="blurry") for u, t in zip(UPLOADS, TEXTS, strict=True)],
+    ),
     "words": ("a.jsonl", columns(image=NAMES, caption=[text.split() for text in TEXTS])),
     "words, Parquet": ("a.parquet", {"image": NAMES, "caption": [text.split() for text in TEXTS]}),
     "words, CSV": ("a.csv", table(image=NAMES, caption=[str(text.split()) for text in TEXTS])),
@@ -161,6 +176,8 @@ def test_a_tools_file_needs_no_flag(read, kind):
         ("a.json", columns(image_id=[1, 2, 3], where=NUMBERED, caption=TEXTS)),
         ("a.parquet", {"name": [1, 2, 3], "caption": TEXTS, "Bild": NUMBERED}),
         ("a.csv", table(id=[1, 2, 3], photo_id=[3, 1, 2], caption=TEXTS)),
+        ("a.csv", table(**{"": [1, 2, 3]}, id=[3, 1, 2], caption=TEXTS)),
+        ("metadata.csv", table(file_name=NUMBERED, conditioning_image=sorted(NUMBERED), text=TEXTS)),
     ],
 )
 def test_a_row_number_does_not_name_a_numbered_photo(read, name, content):
@@ -172,6 +189,9 @@ def test_a_row_number_does_not_name_a_numbered_photo(read, name, content):
     [
         ({"image": NUMBERED, "mask": sorted(NUMBERED)}, "'image' or 'mask'"),
         ({"id": [1, 2, 3], "number": [3, 1, 2]}, "'id' or 'number'"),
+        ({"image": NAMES, "mask": NUMBERED}, "'image' or 'mask'"),
+        ({"id": [1, 2, 3], "src": [f"http://127.0.0.1/{name}" for name in NUMBERED]}, "'src' or 'id'"),
+        ({"id": [1, 3, 2], "url": [f"http://127.0.0.1/{name}" for name in NUMBERED]}, "'url' or 'id'"),
         ({"id": [1, 2, 3], "path2": NAMES}, "'path2' or 'id'"),
         ({"image": NUMBERED, "caption": [7, 8, 9], "says": TEXTS}, "'caption' holds numbers, and 'says'"),
         ({"image": NUMBERED, "caption": ["n/a"] * 3, "says": TEXTS}, "holds one text on every row"),
@@ -180,6 +200,81 @@ def test_a_row_number_does_not_name_a_numbered_photo(read, name, content):
 def test_columns_that_disagree_are_both_named(read, cells, message):
     with pytest.raises(sea.SEAError, match=message):
         read("a.csv", table(**{"caption": TEXTS} | cells), NUMBERED)
+
+
+@pytest.mark.parametrize(
+    ("cells", "names"),
+    [
+        ({"url": URLS, "rating": [3, 1, 2]}, URLS),
+        ({"image_id": [901, 902, 903], "label": [3, 1, 2]}, ["901", "902", "903"]),
+        ({"id": [901, 902, 903], "height": [3, 1, 2], "license": [1, 2, 3]}, ["901", "902", "903"]),
+        ({"": [0, 1, 2], "image_id": [1, 2, 3], "label": [2, 1, 1]}, ["1", "2", "3"]),
+    ],
+)
+def test_other_numbers_name_no_photos(read, cells, names):
+    assert list(read("a.csv", table(**cells, caption=TEXTS), NUMBERED).dataset["image_id"]) == names
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", table(image=["x", "y", "z"], kind=["a", "c", "b b"], caption=TEXTS), "'image' or 'kind'"),
+        (
+            "a.csv",
+            table(image=NAMES, prompt=["What?", "Who?", "How?"], response=TEXTS),
+            "'response' or 'prompt'",
+        ),
+        ("a.json", [areas("a.jpg", first=BOAT, second=GOATS)], "'first' or 'second'"),
+        (
+            "a.tsv",
+            '" it opens\thttp://127.0.0.1/0\na dog\thttp://127.0.0.1/1\nit ends "\thttp://127.0.0.1/2',
+            "",
+        ),
+    ],
+)
+def test_what_could_be_misread_is_refused_or_read_row_by_row(read, name, content, message):
+    if message:
+        with pytest.raises(sea.SEAError, match=message):
+            read(name, content)
+    else:
+        assert list(read(name, content).dataset["captions"]) == [['" it opens'], ["a dog"], ['it ends "']]
+
+
+def test_lists_are_understood_among_other_cells(read):
+    cells = [str([BOAT, LEMONS]), '["sic"]', LEMONS]
+    assert [*pairs(read("a.csv", table(image=NAMES, caption=cells))).values()] == [
+        [BOAT, LEMONS],
+        ['["sic"]'],
+        [LEMONS],
+    ]
+    words = columns(image=NAMES, caption=[BOAT.split(), LEMONS.split(), ["Lemons"]])
+    assert [*pairs(read("a.json", words)).values()] == [[BOAT], [LEMONS], ["Lemons"]]
+    marked = [
+        {"image": n, "captions": [{"caption": "x", "is_rejected": True}, {"caption": t}]} for n, t in PAIRS
+    ]
+    assert pairs(read("a.json", marked)) == RIGHT
+
+
+def test_what_was_loaded_is_not_read_differently_the_second_time(tmp_path):
+    add_photos(tmp_path, NAMES)
+    tags = save(tmp_path, "a.json", columns(image=NAMES, caption=[["dog", "in", "sofa"]] * 3))
+    again = read_annotations(sea.load_captions(tags, word_lists="keep", split_seed=4))
+    assert pairs(again)["a.jpg"] == ["dog", "in", "sofa"] and again.options.split_seed == 4
+
+
+def test_a_picture_in_memory_is_taken_as_it_is_now(tmp_path):
+    pages = [Image.new("RGB", (8, 4), colour) for colour in ("red", "blue")]
+    pages[0].save(tmp_path / "a.tiff", save_all=True, append_images=pages[1:])
+    (exif := Image.Exif())[0x0112] = 6
+    pages[0].save(sideways := io.BytesIO(), "JPEG", exif=exif)
+    unread, looked_at, painted, turned = (Image.open(tmp_path / "a.tiff") for _ in range(4))
+    looked_at.load(), painted.paste("black", (0, 0, 8, 4)), turned.seek(1)
+    pictures = [unread, looked_at, painted, turned, Image.open(sideways)]
+    rows = read_annotations(columns(image=pictures, caption=[*"abcde"])).dataset
+    assert rows[0]["image"] == str(tmp_path / "a.tiff") and rows[0]["captions"] == ["a", "b"]
+    stored = [open_image(path) for path in rows["image"]]
+    assert [each.getpixel((0, 0)) for each in stored[1:3]] == [(0, 0, 0), (0, 0, 255)]
+    assert stored[3].size == (4, 8)
 
 
 TITLES = st.sampled_from(
@@ -488,14 +583,39 @@ def test_shards_are_trained_on_captioned_and_scored_where_they_lie(
     assert sorted(os.listdir(shards)) == before
 
 
-def test_a_shard_that_was_cut_short_is_named(tmp_path, shapes, trained_run, capsys):
-    write_shards(tmp_path / "shards", shapes)
-    os.truncate(tmp_path / "shards/00000.tar", 9000)
+@pytest.mark.parametrize(("past_header", "zeros"), [(0, 0), (100, 0), (600, 0), (0, 30_000)])
+def test_a_shard_that_was_cut_short_is_named(tmp_path, shapes, trained_run, capsys, past_header, zeros):
+    write_shards(shards := tmp_path / "shards", shapes)
+    with tarfile.open(shards / "00000.tar") as tar:
+        end = tar.getmembers()[6].offset + past_header
+    os.truncate(shards / "00000.tar", end)
+    os.truncate(shards / "00000.tar", end + zeros)
     with pytest.raises(sea.SEAError, match=r"00000\.tar is not a whole tar"):
-        read_annotations(tmp_path / "shards")
-    assert main(["caption", str(tmp_path / "shards"), "--model", str(trained_run)]) == 0
+        sea.load_captions(shards)
+    assert sum(map(len, sea.load_captions(shards, skip_bad=True).values())) == 12
+    assert main(["caption", str(shards), "--model", str(trained_run)]) == 0
     out, err = capsys.readouterr()
-    assert out.count("00001.tar") == 10 and "00000.tar is not a whole tar" in err
+    assert out.count("00000.tar") == 2 and out.count("00001.tar") == 10 and "00000.tar is not a whole" in err
+
+
+def test_shards_are_told_from_other_tars_and_their_images_can_be_looked_at(tmp_path, shapes):
+    write_shards(shards := tmp_path / "shards", shapes)
+    add_photos(shards, ["preview.jpg"])
+    loaded = sea.load_captions(shards)
+    assert sum(map(len, loaded.values())) == 20
+    assert loaded["train"][0]["image"].size == Image.open(shapes.with_name("val_0000.png")).size
+
+    (folder := tmp_path / "embedded").mkdir()
+    save(folder, "a.parquet", {"image": [shapes.with_name("val_0000.png").read_bytes()], "caption": [BOAT]})
+    tarfile.open(folder / "code.tar", "w").close()
+    assert list(read_annotations(folder).dataset["captions"]) == [[BOAT]]
+
+
+def test_a_column_of_text_may_name_images_in_a_zip(tmp_path, shapes):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(shapes.with_name("val_0000.png"), "my/a.png")
+    [split] = sea.load_captions([{"image": f"zip://my/a.png::{tmp_path}/a.zip", "caption": BOAT}]).values()
+    assert split[0]["image"].size == Image.open(shapes.with_name("val_0000.png")).size
 
 
 def test_a_zip_of_photos_is_captioned(tmp_path, shapes, trained_run, capsys):

@@ -82,6 +82,40 @@ def test_a_model_without_digests_does_not_claim_that_images_are_new(shapes):
     assert [sea.evaluate(tuned.folder, shapes, split).trained_on for split in ("test", "train")] == [None, 41]
 
 
+def test_a_run_remembers_how_its_loaded_data_was_split(shapes, caplog):
+    data = table(shapes, "photos")
+    loaded = sea.load_captions(data, split_seed=1, test_share=0.3)
+    run = sea.train_xe(loaded, "tuned", model="run", max_steps=1)
+    for source, options in ((loaded, {}), (data, {}), (data, {"split_seed": 1})):
+        found = sea.evaluate(run.folder, source, num_beams=1, **options)
+        assert [each["image_id"] for each in found.predictions] == list(loaded["test"]["image_id"])
+    assert "as if they were new" not in caplog.text
+
+
+def test_training_by_other_means_makes_the_count_unknown(shapes):
+    model = sea.SEAForImageCaptioning.from_pretrained("run")
+    inputs = sea.SEAProcessor.from_pretrained("run")(shapes.with_name("test_0000.png"), "a shape")
+    model(**inputs)
+    assert sea.evaluate(model, shapes, num_beams=1).trained_on == 0
+    model.train()(**inputs)
+    model.save_pretrained("run")
+    assert sea.evaluate("run", shapes, num_beams=1).trained_on is None
+
+
+def test_photos_that_change_during_a_run_are_counted_too(shapes, tiny_flags, capsys):
+    data, flags = (
+        table(shapes, "photos"),
+        [*tiny_flags, "--lr_scheduler_type", "constant", "--warmup_steps=0"],
+    )
+    assert train("xe", "xe", flags, f"--data {data} --max_steps 1") == 0
+    for photo in Path("photos").glob("*.png"):
+        photo.write_bytes(photo.read_bytes() + b"!")
+    assert train("xe", "xe", flags, f"--data {data} --max_steps 2") == 0
+    assert "image files have changed" in capsys.readouterr().err
+    scored = sea.evaluate("xe/checkpoints/checkpoint-2", data, "train", num_beams=1)
+    assert scored.trained_on == scored.record.images
+
+
 def test_a_record_replaces_only_its_own_repeat(shapes):
     first, second = table(shapes, "a"), table(shapes, "b")
     Path(second).write_text(Path(second).read_text().replace("large", "big"))

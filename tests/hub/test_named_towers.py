@@ -54,7 +54,7 @@ def test_other_weights_under_the_same_name_are_refused(named, tmp_path):
 def test_the_callers_cache_and_offline_options_reach_the_tower(hub, named, tmp_path, monkeypatch):
     folder, expected = named
     hub.requests.clear()
-    with pytest.raises(SEAError, match=r"Cannot get model\.safetensors of the tower 'org/tower'"):
+    with pytest.raises(SEAError, match="'org/tower' has not been downloaded"):
         SEAForImageCaptioning.from_pretrained(folder, local_files_only=True)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     model = SEAForImageCaptioning.from_pretrained(folder, cache_dir=tmp_path / "first")

@@ -257,12 +257,7 @@ def test_self_critical_training_publishes_its_best_model(hub, sea, trained_run, 
     flags = ["--model", trained_run, "--data", shapes, "--max_steps", 1, "--output_dir", tmp_path / "run"]
     assert sea("train", "scst", *flags, "--push_to_hub", "--hub_model_id", REPO)[0] == 0
     assert captions(REPO, photos) == captions(tmp_path / "run", photos)
-    assert (
-        json.loads(
-            hub.repositories[REPO].files()["provenance.json", "requirements.txt", "trained_images.json"]
-        )["stages"][0]["kind"]
-        == "xe"
-    )
+    assert json.loads(hub.repositories[REPO].files()["provenance.json"])["stages"][0]["kind"] == "xe"
 
 
 @pytest.mark.downloads

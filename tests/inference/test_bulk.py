@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from modeling_sea.inference import streaming
-from modeling_sea.inference.bulk.caption_file import CaptionFile
-from modeling_sea.inference.bulk.worklist import Worklist, sample_photo
-from modeling_sea.inference.streaming import Decoding, Result, caption_images
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.model.captioning import Caption
+from sea_runtime.bulk.caption_file import CaptionFile
+from sea_runtime.bulk.worklist import Worklist, sample_photo
+from sea_runtime.captioner import Decoding, Result
 
 
 def make_files(folder, names):
@@ -50,11 +50,11 @@ def test_a_large_folder_is_never_held_in_memory(tmp_path):
 
 
 @pytest.mark.parametrize("take_turns", [False, True])
-def test_results_come_in_order_and_read_little_ahead(captioner, monkeypatch, take_turns):
-    monkeypatch.setattr(streaming, "_model_fills_the_cores", lambda device: take_turns)
+def test_results_come_in_order_and_read_little_ahead(captioner, take_turns):
+    (streaming := TorchCaptioner(*captioner)).takes_turns = take_turns
     names, taken = [sample_photo(), "no.jpg", "nor.jpg", "none.jpg"], itertools.count()
     endless = (names[next(taken) % 4] for _ in itertools.count())
-    results = list(itertools.islice(caption_images(*captioner, endless, batch_size=2), 8))
+    results = list(itertools.islice(streaming.stream(endless, batch_size=2), 8))
     assert [result.image for result in results] == names * 2 and next(taken) <= 13
     assert [len(result.captions) for result in results] == [1, 0, 0, 0] * 2
     assert results[1].error == "no.jpg: no such file."
@@ -69,7 +69,7 @@ def test_a_file_cut_at_any_byte_is_continued_to_the_same_bytes(captioner, tmp_pa
     def run():
         work = Worklist(["p"])
         with CaptionFile(name, Decoding()) as output:
-            output.resume(work, *captioner)
+            output.resume(work, TorchCaptioner(*captioner))
             for image in work:
                 broken = image.endswith("ü.jpg")
                 output.add(Result(image, [], "bad") if broken else Result(image, [Caption('猫,"', [], True)]))

@@ -4,8 +4,9 @@ import sys
 import pytest
 from PIL import Image
 
-from modeling_sea.inference.streaming import Decoding, caption_images
+from modeling_sea.inference.streaming import TorchCaptioner
 from sea_cli.main import build_parser, main
+from sea_runtime.captioner import Decoding
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +47,7 @@ def test_a_dropped_photo_gets_captions_and_a_picture_with_no_outside_request(
     photo = io.BytesIO()
     Image.new("CMYK", (64, 48), (0, 255, 255, 0)).save(photo, "TIFF")
     (tmp_path / "photo.tif").write_bytes(photo.getvalue())
-    [expected] = caption_images(*captioner, [str(tmp_path / "photo.tif")], Decoding(top=3))
+    [expected] = TorchCaptioner(*captioner).stream([str(tmp_path / "photo.tif")], Decoding(top=3))
     assert address.startswith("http://127.0.0.1:")
     page.goto(address)
 

@@ -5,8 +5,8 @@ from PIL import Image
 
 from modeling_sea.inference.explain.attention_picture import draw_explanation
 from modeling_sea.inference.explain.explanation import Explanation, Word, explain, group_tokens
-from modeling_sea.inference.streaming import Decoding
 from modeling_sea.model.captioning import Caption
+from sea_runtime.captioner import Decoding
 
 
 @pytest.mark.parametrize(

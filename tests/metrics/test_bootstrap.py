@@ -45,7 +45,7 @@ def test_what_cannot_be_resampled_is_refused():
         paired_bootstrap(all_images, one)
     with pytest.raises(SEAError, match="two or more"):
         paired_bootstrap(one, one)
-    with pytest.raises(SEAError, match="--resamples"):
+    with pytest.raises(SEAError, match="`resamples`"):
         paired_bootstrap(all_images, all_images, resamples=0)
 
 

@@ -104,6 +104,18 @@ def test_a_run_mends_itself_from_a_whole_checkpoint(spoiled_copies, finished, st
             torch.testing.assert_close(weights(copy), weights(finished), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "other_network.safetensors"])
+def test_weights_with_a_few_zeroed_bytes_are_written_again(finished, stage_flags, tmp_path, name, capsys):
+    path = shutil.copytree(finished, tmp_path / "run") / name
+    assert train("xe", path.parent, stage_flags["xe"], SCHEDULE) == 0
+    assert "damaged" not in capsys.readouterr().err
+    content, start = path.read_bytes(), 8 + int.from_bytes(path.read_bytes()[:8], "little")
+    path.write_bytes(content[:start] + bytes(64) + content[start + 64 :])
+    assert train("xe", path.parent, stage_flags["xe"], SCHEDULE) == 0
+    assert f"{name} is damaged" in capsys.readouterr().err
+    torch.testing.assert_close(weights(path.parent), weights(finished), atol=0, rtol=0)
+
+
 def test_a_checkpoint_with_a_few_zeroed_bytes_is_passed_over(finished, tmp_path):
     copy = shutil.copytree(finished, tmp_path / "run")
     path = copy / "checkpoints/checkpoint-2/model.safetensors"

@@ -10,7 +10,8 @@ import time
 import pytest
 import torch
 
-from modeling_sea.training import losses, settings, validation
+from modeling_sea.inference.streaming import TorchCaptioner
+from modeling_sea.training import losses, settings
 from modeling_sea.training.run.folder import RunFolder
 from modeling_sea.training.run.loop import Run
 from sea_cli.main import main
@@ -208,12 +209,12 @@ def test_a_run_keeps_its_recipe_when_a_release_retunes_it(tiny_flags, tmp_path, 
 def test_a_signal_during_validation_saves_at_once_and_the_resumed_run_validates(
     stage, flags, unbroken, tmp_path, monkeypatch
 ):
-    def signalled(*args, caption=validation.caption_inputs):
+    def signalled(*args, caption=TorchCaptioner.caption_inputs):
         signal.raise_signal(signal.SIGTERM)
         return caption(*args)
 
     with monkeypatch.context() as patch:
-        at_step(patch, 14, lambda run: patch.setattr(validation, "caption_inputs", signalled))
+        at_step(patch, 14, lambda run: patch.setattr(TorchCaptioner, "caption_inputs", signalled))
         assert train(stage, tmp_path, flags, SCHEDULE) == 128 + signal.SIGTERM
     assert latest(tmp_path).name == "checkpoint-14" and "eval_cider" not in record(tmp_path)["history"][-1]
     assert train(stage, tmp_path, flags, SCHEDULE) == 0

@@ -15,6 +15,7 @@ from modeling_sea.data.shapes import write_shapes
 from modeling_sea.evaluation.records import read_records
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.metrics.scoring import score_captions
+from modeling_sea.model.fingerprint import weights_fingerprint
 from modeling_sea.training.run.loop import Run
 from modeling_sea.training.teacher import MeanTeacher, trained_weights
 from modeling_sea.training.validation import Validation
@@ -38,7 +39,7 @@ def script_ciders(monkeypatch, ciders):
 def test_a_trained_run_is_a_model_that_captions(trained_run, shapes):
     ((result,),) = pipeline("image-to-text", model=str(trained_run))([str(shapes.parent / "test_0000.png")])
     assert result["generated_text"].startswith("a ") and len(result["generated_text"].split()) in (8, 9)
-    (scores,) = read_records(trained_run, load_captioner(trained_run)[0])
+    (scores,) = read_records(trained_run, weights_fingerprint(load_captioner(trained_run)[0]))
     assert scores.metrics["cider"] == record(trained_run)["best"]["cider"] > 100
     assert [entry["step"] for entry in record(trained_run)["history"] if "eval_cider" in entry] == [60, 120]
     assert (trained_run / "curves.png").read_bytes().startswith(b"\x89PNG")

@@ -1,8 +1,5 @@
 """Parquet files and `datasets` objects, whose images may be embedded."""
 
-import functools
-import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from datasets import ClassLabel, Dataset, DatasetDict, DownloadManager, Features
+from datasets import ClassLabel, Dataset, DatasetDict, Features
 
+from modeling_sea.data.image_names import through_archive
 from modeling_sea.data.readers.columns import plain
 from modeling_sea.data.readers.entries import Entry
 from modeling_sea.data.readers.reading import Reading
@@ -113,19 +111,7 @@ def _class_names(schema: pa.Schema) -> dict[int, dict[int, str]]:
 def _name_and_path(image: dict[str, Any] | bytes | None, name: object) -> tuple[str | None, str | None]:
     content, written = (image["bytes"], image.get("path")) if isinstance(image, dict) else (image, None)
     if content is None:
-        return _through_zip(written)
+        return through_archive(written)
     written = name if isinstance(name, str) and name else written
     path = store_embedded(content, written or "")
     return written or path.name, str(path)
-
-
-def _through_zip(written: str | None) -> tuple[str | None, str | None]:
-    """`datasets` leaves an image in its zip, as `zip://a.jpg::ARCHIVE`."""
-    if not (found := re.fullmatch(r"zip://(.+?)::(hf://.+|(?!\w\w+://).+)", written or "")):
-        return written, None
-    return found[1], os.path.join(_local_copy(found[2]), found[1])
-
-
-@functools.lru_cache
-def _local_copy(archive: str) -> str:
-    return DownloadManager().download(archive) if archive.startswith("hf://") else os.path.abspath(archive)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from modeling_sea.data.image_names import is_remote
 from modeling_sea.data.readers.evidence import Column, check_caption_column, image_column
 from modeling_sea.data.readers.reading import Reading
 from modeling_sea.model.errors import SEAError
@@ -130,7 +129,7 @@ def find_columns(
     aliases = {
         each.position: _ALIASES.get(names[each.position], OTHER_NAME)
         for each in others
-        if names[each.position] in _ALIASES or each.names_files or each.share(is_remote) > 0.5
+        if names[each.position] in _ALIASES or each.names_files or each.holds_urls
     }
     rejected = [index for index, name in enumerate(names) if name in _REJECTED]
     return Columns(image, captions, split, group, folder, first_of("cocoid"), rejected, aliases)

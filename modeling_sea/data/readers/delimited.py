@@ -7,10 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from modeling_sea.data.image_names import is_image_name
 from modeling_sea.data.readers.columns import ColumnError
 from modeling_sea.data.readers.entries import Entry
-from modeling_sea.data.readers.grids import HEADER_SEARCH_ROWS, Grid, find_header, grid_entries
+from modeling_sea.data.readers.grids import HEADER_SEARCH_ROWS, Grid, find_header, grid_entries, is_image
 from modeling_sea.data.readers.reading import Reading
 from modeling_sea.files.prefetch import in_batches
 from modeling_sea.model.errors import SEAError
@@ -119,4 +118,4 @@ def _rows(
 
 def _holds_a_row(cell: str, separator: str) -> bool:
     later_lines = (line.split(separator) for line in cell.split("\n")[1:])
-    return any(len(parts) > 1 and any(is_image_name(part.strip()) for part in parts) for parts in later_lines)
+    return any(len(parts) > 1 and any(is_image(part.strip()) for part in parts) for parts in later_lines)

@@ -9,7 +9,11 @@ from modeling_sea.data.image_names import ImageFinder, is_image_name, is_remote,
 from modeling_sea.model.errors import SEAError
 
 _ENOUGH = 0.5  # the share of a column's cells that settles what it holds
+_INDEX_TITLES = ("", "index", "Unnamed: 0")  # of the row numbers that pandas writes
+_ANSWER_TITLES = ("response", "answer", "completion", "output")
 _NUMBER = re.compile(r"[-+]?\d[\d.,e+-]*|true|false", re.IGNORECASE)
+
+Found = dict[int, list[str | None]]  # the file that each cell finds, by its column's position
 
 
 class Column(NamedTuple):
@@ -25,6 +29,14 @@ class Column(NamedTuple):
     @property
     def names_files(self) -> bool:
         return self.share(lambda cell: is_image_name(unnumbered(cell)) and not is_remote(cell)) >= _ENOUGH
+
+    @property
+    def holds_urls(self) -> bool:
+        return self.share(is_remote) >= _ENOUGH
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.share(lambda cell: bool(_NUMBER.fullmatch(cell))) >= _ENOUGH
 
     @property
     def counts_rows(self) -> bool:
@@ -57,26 +69,56 @@ def image_column(
     if files == [named]:
         return named
     found = {column.position: _files_found(column, finder) for column in files}
-    # A number finds an image in any folder of numbered images, so bare names count only where files do not.
-    if not any(map(any, found.values())):
-        bare = [column for column in columns if column not in files and column.share(_may_be_stem) >= _ENOUGH]
-        found = {column.position: _files_found(column, finder) for column in bare}
-    elif named and named not in files and _agree(_files_found(named, finder), *found.values(), wholly=True):
-        return named
-    most = max((sum(map(bool, each)) for each in found.values()), default=0)
-    finding = [c for c in columns if most and sum(map(bool, found.get(c.position, ()))) >= _ENOUGH * most]
-    if not finding:
-        return _without_images(files, named, where)
+    if any(map(any, found.values())):
+        own = _files_found(named, finder) if named else []
+        if named in files and not any(own):
+            raise _ambiguous(where, named, _finding(files, found)[0], "the first's files are not there")
+        if named and named.title == "file_name" and named in files:  # the title that `datasets` prescribes
+            return named
+        if named and named not in files and _agree(own, *found.values(), wholly=True):
+            return named
+        return _agreed(_finding(files, found), named, found, where)
 
-    if not finding[0].names_files:
-        variety = max(len(set(column.cells)) for column in finding)
-        finding = [c for c in finding if c.says_image or 10 * len(set(c.cells)) > variety]  # not a rating
-        finding = [c for c in finding if c.says_image and not c.counts_rows] or finding
-        if not any(column.says_image and not column.counts_rows for column in finding):
-            if files:
-                raise _ambiguous(where, files[0], finding[0], "the first's files are not there")
-            if named and named.share(is_remote) >= _ENOUGH and all(c.counts_rows for c in finding):
-                return named
+    # A number finds an image in any folder of numbered images, so bare names count only where files do not.
+    bare = [column for column in columns if column not in files and column.share(_may_be_stem) >= _ENOUGH]
+    found = {column.position: _files_found(column, finder) for column in bare}
+    urls = [column for column in columns if column.holds_urls]
+    if not (finding := _likely_names(_finding(bare, found), named, bool(urls))):
+        return _without_images(files, named, where)
+    if not any(column.says_image and not column.counts_rows for column in finding):
+        titled = [named] if named and named.says_image and named not in (*finding, *urls) else []
+        if absent := files or titled:
+            raise _ambiguous(where, absent[0], finding[0], "the first's files are not there")
+        if named in urls and all(column.counts_rows for column in finding):
+            return named
+        for column in urls:
+            ends = column._replace(cells=[url.partition("?")[0].rpartition("/")[2] for url in column.cells])
+            if not _agree(found[finding[0].position], _files_found(ends, finder)):
+                raise _ambiguous(where, column, finding[0], "they name different images")
+    return _agreed(finding, named, found, where)
+
+
+def _finding(columns: list[Column], found: Found) -> list[Column]:
+    counts = [sum(map(bool, found[column.position])) for column in columns]
+    return [c for c, count in zip(columns, counts, strict=True) if count and count >= _ENOUGH * max(counts)]
+
+
+def _likely_names(finding: list[Column], named: Column | None, has_urls: bool) -> list[Column]:
+    """Without those that find images by chance, as a rating, a width or a row number does."""
+
+    def is_id(column: Column) -> bool:
+        return column.says_image or column == named or column.title.strip().lower() in ("id", "key", "name")
+
+    # Numbers under any other title name images only if nothing else could, or if the others are as doubtful.
+    if any(c.says_image for c in finding) or (not any(map(is_id, finding)) and (named or has_urls)):
+        finding = [c for c in finding if is_id(c) or not c.holds_numbers]
+    variety = max((len(set(column.cells)) for column in finding), default=0)
+    finding = [c for c in finding if c.says_image or 10 * len(set(c.cells)) > variety]
+    finding = [c for c in finding if not (c.title in _INDEX_TITLES and c.counts_rows)] or finding
+    return [c for c in finding if c.says_image and not c.counts_rows] or finding
+
+
+def _agreed(finding: list[Column], named: Column | None, found: Found, where: str) -> Column:
     best = named if named in finding else max(finding, key=lambda c: sum(map(bool, found[c.position])))
     assert best
     for other in finding:
@@ -116,6 +158,12 @@ def _ambiguous(where: str, first: Column, second: Column, why: str) -> SEAError:
 
 def check_caption_column(chosen: Column, others: Sequence[Column], where: str) -> None:
     """Refuse a column that only its title speaks for, while another holds sentences."""
+    answers = (each for each in others if each.title.strip().lower() in _ANSWER_TITLES and each.is_prose)
+    if chosen.title.strip().lower() == "prompt" and (answer := next(answers, None)):
+        raise SEAError(
+            f"{where}: the captions could be in {answer.title!r} or {chosen.title!r}. "
+            "Choose with `caption_column`."
+        )
     is_odd = chosen.share(lambda cell: bool(unlike_a_caption(cell))) >= 0.9
     if (is_odd or chosen.is_constant) and (rival := next((each for each in others if each.is_prose), None)):
         holds = unlike_a_caption(next(filter(None, chosen.cells))) if is_odd else "one text on every row"

@@ -64,17 +64,17 @@ def _check_header(cells: list[str], below: list[list[str]], reading: Reading, wh
 def _share_of_images(column: Column, reading: Reading, named: bool) -> float:
     """Bare names count if they find images, and if the first does: a header's would not."""
     if named:
-        return column.share(_is_image)
+        return column.share(is_image)
     finds = reading.finder and (lambda cell: bool(reading.finder.fits(reading.finder.tidy(cell))))
     return column.share(finds) if finds and finds(column.cells[0]) else 0
 
 
-def _is_image(cell: str) -> bool:
+def is_image(cell: str) -> bool:
     return is_image_name(unnumbered(cell)) or (is_url(cell) and " " not in cell)
 
 
 def _names_an_image(cells: list[str]) -> bool:
-    return sum(map(bool, cells)) > 1 and any(map(_is_image, cells))
+    return sum(map(bool, cells)) > 1 and any(map(is_image, cells))
 
 
 def grid_entries(grid: Grid, reading: Reading, separated: bool) -> list[Entry]:
@@ -122,9 +122,15 @@ def _expand_lists(entries: list[Entry]) -> None:
         if len(entry.captions) == 1 and entry.captions[0].startswith(('{"text"', '[{"text"')):
             entry.captions = caption_texts(as_json(entry.captions[0]), entry.where)
     cells = (caption for entry in entries for caption in entry.captions if caption)
-    if all(_as_list(cell) is not None for cell in cells):
-        for entry in entries:
-            entry.captions = [text.strip() for cell in entry.captions for text in _as_list(cell) or [""]]
+    fewest = 0 if all(_as_list(cell) is not None for cell in cells) else 2  # among text, ["sic"] may be text
+    for entry in entries:
+        if any(cell.startswith("[") for cell in entry.captions):
+            lists = [(cell, _as_list(cell)) for cell in entry.captions]
+            entry.captions = [
+                text.strip()
+                for cell, items in lists
+                for text in ([cell] if items is None or len(items) < fewest else items or [""])
+            ]
 
 
 def _as_list(cell: str) -> list[str] | None:

@@ -1,10 +1,10 @@
 """A DataFrame or a list of records, whose images may be pictures and not names."""
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import datasets
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -30,8 +30,10 @@ def _as_json(value: Any) -> Any:
     """A picture becomes the path of a file that holds it."""
     if getattr(value, "ndim", 0) > 1:
         value = open_image(value)
-    if isinstance(value, Image.Image | bytes):
-        value = datasets.Image().encode_example(value)
+    if isinstance(value, Image.Image):
+        return value.filename if _is_its_file(value) else _stored(open_image(value))  # type: ignore[attr-defined]
+    if isinstance(value, bytes):
+        return str(store_embedded(value, ""))
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
         return str(store_embedded(value["bytes"], value["path"] or "")) if value["bytes"] else value["path"]
     if isinstance(value, np.ndarray | np.generic):
@@ -41,3 +43,16 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [*map(_as_json, value)]
     return None if value is pd.NA else value
+
+
+def _is_its_file(image: Image.Image) -> bool:
+    """A picture keeps its file's name after it has been drawn on, or turned to another page."""
+    if not os.path.isfile(name := getattr(image, "filename", "")) or image.tell():
+        return False
+    is_unread = bool(getattr(image, "tile", None))
+    return is_unread or np.array_equal(np.asarray(open_image(name)), np.asarray(open_image(image)))
+
+
+def _stored(image: Image.Image) -> str:
+    Image.fromarray(np.asarray(image)).save(content := io.BytesIO(), "PNG", compress_level=1)  # pixels alone
+    return str(store_embedded(content.getvalue(), ""))

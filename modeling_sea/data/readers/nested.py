@@ -5,6 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from modeling_sea.data.readers.columns import caption_columns
+from modeling_sea.model.errors import SEAError
+
 Record = dict[str, Any]
 
 _ANSWERERS = ("gpt", "assistant", "model", "bot")
@@ -47,10 +50,32 @@ def _records(value: Any) -> list[Record]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _text_areas(annotations: Any) -> list[Any]:
+def _whole_image_texts(annotations: Any) -> list[Record]:
+    """Text that has a place in the picture is a region's."""
     kept = [each for each in _records(annotations) if not each.get("was_cancelled")]
     results = (result for each in kept for result in _records(each.get("result")))
-    return dig([result for result in results if result.get("type", "textarea") == "textarea"], "value.text")
+    return [
+        result
+        for result in results
+        if result.get("type", "textarea") == "textarea"
+        and all(dig(result, f"value.{place}") is None for place in ("x", "points", "rle"))
+    ]
+
+
+def _text_areas(annotations: Any, name: str | None = None) -> list[Any]:
+    areas = _whole_image_texts(annotations)
+    return dig([area for area in areas if name is None or area.get("from_name") == name], "value.text")
+
+
+def _caption_area(sample: list[Any], source: str) -> str | None:
+    names = sorted({str(area.get("from_name", "")) for cell in sample for area in _whole_image_texts(cell)})
+    usual = caption_columns(names, source) if names[1:] else [0]
+    if not usual:
+        raise SEAError(
+            f"{source}: the captions could be in the text areas {' or '.join(map(repr, names))}. "
+            "Export as JSON-MIN or CSV, and choose with `caption_column`."
+        )
+    return names[usual[0]] or None
 
 
 def _first_answer(turns: Any) -> Any:
@@ -72,13 +97,14 @@ def _shown_images(turns: Any) -> list[Any]:
 class Export(NamedTuple):
     columns: tuple[str, ...]  # any one of which holds its captions
     part: str  # of that column, for the user
-    captions: Callable[[Any], Any]
+    captions: Callable[..., Any]
     images: Callable[[Any], Any] | None = None  # if they may be there too
     unanswered: str = "tasks that have no caption yet"
+    choose: Callable[[list[Any], str], str | None] | None = None  # the `name` for `captions`, from a sample
 
 
 EXPORTS = {
-    "Label Studio": Export(("annotations", "completions"), "text areas", _text_areas),
+    "Label Studio": Export(("annotations", "completions"), "text areas", _text_areas, choose=_caption_area),
     "chat": Export(
         ("conversations", "conversation", "messages", "texts"),
         "first answer",

@@ -6,14 +6,14 @@ from modeling_sea.data.image_names import is_image_name
 from modeling_sea.data.readers.entries import Entry, Listing
 from modeling_sea.data.readers.reading import Reading
 from modeling_sea.files.text import numbered_lines, read_text
+from modeling_sea.files.walking import SIDECAR_SUFFIXES
 from modeling_sea.model.errors import SEAError
 
-_SUFFIXES = (".txt", ".caption", ".captions", ".cap", ".text", ".tags")  # an image's first is taken
 _NOT_CAPTIONS = ("readme", "license", "licence")
 
 
 def sidecar_suffixes(given: str | None) -> tuple[str, ...]:
-    return (f".{given.lstrip('.').lower()}",) if given else _SUFFIXES
+    return (f".{given.lstrip('.').lower()}",) if given else SIDECAR_SUFFIXES
 
 
 def pair_sidecars(files: list[str], reading: Reading) -> dict[str, list[str]]:

@@ -25,6 +25,7 @@ from modeling_sea.data.readers.webdataset import read_shard
 from modeling_sea.data.splits import STANDARD_SPLITS, split_in_name, split_name
 from modeling_sea.files.text import read_text
 from modeling_sea.files.walking import walk_in_order
+from modeling_sea.model.archives import members
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import is_url
 
@@ -93,8 +94,7 @@ def _read_folder(folder: Path, reading: Reading) -> Listing:
     files = walk_in_order(folder)
     if "dataset_dict.json" in files or {"state.json", "dataset_info.json"} <= set(files):
         return Listing(read_dataset(load_from_disk(str(folder)), reading, str(folder)), folder)
-    shards = [PurePosixPath(name) for name in files if name.lower().endswith(".tar")]
-    if shards and not any(map(is_image_name, files)):
+    if shards := _shards_among(files, folder):
         return _read_shards(folder, shards, reading)
     sidecars = {name for names in pair_sidecars(files, reading).values() for name in names}
     tables = [PurePosixPath(name) for name in files if name not in sidecars and _may_be_table(name)]
@@ -113,6 +113,21 @@ def _read_folder(folder: Path, reading: Reading) -> Listing:
             f"{folder} holds no annotations: no {_FORMATS} file, and no text file beside an image."
         )
     return _read_tables(folder, telling or tables, reading)
+
+
+def _shards_among(files: list[str], folder: Path) -> list[PurePosixPath]:
+    """A tar beside photos is more likely their backup, unless it has img2dataset's statistics."""
+    tars = [name for name in files if name.lower().endswith(".tar")]
+    if tars and any(map(is_image_name, files)) and f"{tars[0][:-4]}_stats.json" not in files:
+        return []
+    return [*map(PurePosixPath, tars)] if any(_holds_images(folder / name) for name in tars) else []
+
+
+def _holds_images(archive: Path) -> bool:
+    try:
+        return any(map(is_image_name, members(str(archive))))
+    except SEAError:
+        return False
 
 
 def _may_be_table(name: str) -> bool:

@@ -14,6 +14,7 @@ from modeling_sea.model.errors import SEAError
 Row = tuple[str, Sequence[Any]]  # where it is, and its cells
 
 _SAMPLE_ROWS = 100
+_MARKS = {"is_rejected", "is_precanned", "rejected"}
 
 
 def sample_of(rows: Sequence[Any]) -> list[Any]:
@@ -63,11 +64,15 @@ def _derived_columns(
     derived: dict[str, tuple[int, Callable[[Any], Any]]] = {}
     export, has_images = None, any(map(says_image, header))
     usual = [] if reading.caption_column else caption_columns(header, source)
+    is_question = [plain(header[at]) for at in usual] == ["prompt"]
     for at, title in enumerate(header):
         known = next((each for each in EXPORTS.values() if plain(title) in each.columns), None)
-        is_open = not (export or reading.caption_column) and usual in ([], [at])
+        is_open = not (export or reading.caption_column) and (usual in ([], [at]) or is_question)
         if known and is_open and any(known.captions(cells[at]) for cells in sample):
-            export, derived = known, {f"{title} ({known.part})": (at, known.captions)}
+            take = known.captions
+            if known.choose:
+                take = partial(take, name=known.choose([cells[at] for cells in sample], source))
+            export, derived = known, {f"{title} ({known.part})": (at, take)}
             if known.images and not has_images:
                 derived[f"{title} (images)"] = at, known.images
     options = (reading.image_column, reading.split_column, reading.group_column)
@@ -99,13 +104,27 @@ def is_rejected(values: Iterable[Any], reading: Reading) -> bool:
     return rejected
 
 
+def _accepted(cell: Any, reading: Reading) -> Any:
+    """Each of a list of captions may have a mark of its own."""
+    if not (isinstance(cell, list) and cell and isinstance(cell[0], dict)):
+        return cell
+    return [
+        item
+        for item in cell
+        if not isinstance(item, dict)
+        or _MARKS.isdisjoint(item)
+        or not is_rejected(map(item.get, _MARKS), reading)
+    ]
+
+
 def row_entry(cells: Sequence[Any], columns: Columns, where: str, reading: Reading) -> Entry | None:
     """None for a row with neither an image nor a caption, and for one that is marked as rejected."""
     if columns.rejected and is_rejected((cells[position] for position in columns.rejected), reading):
         return None
     try:
         name = single_value(cells, columns.image, where)
-        captions = [text for position in columns.captions for text in caption_texts(cells[position], where)]
+        given = [_accepted(cells[position], reading) for position in columns.captions]
+        captions = [text for cell in given for text in caption_texts(cell, where)]
         entry = Entry(where, name, captions)
         if columns.split or columns.group or columns.coco_id:
             entry.split = single_value(cells, columns.split, where) or None

@@ -37,8 +37,11 @@ def _samples(path: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
         return folder + slash + last.partition(".")[0]
 
     by_key: dict[str, list[str]] = {}
-    for name in members(str(path)):
-        by_key.setdefault(key(name), []).append(name)
+    try:
+        for name in members(str(path)):
+            by_key.setdefault(key(name), []).append(name)
+    except SEAError as error:
+        yield str(path), error
     for names in by_key.values():
         if images := [name for name in names if is_image_name(name)]:
             try:

@@ -8,12 +8,12 @@ from typing import Any
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from modeling_sea.evaluation.records import RUN_FILE, SCORES_FILE, ScoreRecord
+from modeling_sea.evaluation.records import RUN_FILE, SCORES_FILE, ScoreRecord, holds_scores_of
 from modeling_sea.files.atomic import move_into_place, scratch_beside, write_json
 from modeling_sea.inference.loading import MODEL_FILES
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.fingerprint import weights_fingerprint
+from modeling_sea.model.fingerprint import stored_fingerprint, weights_fingerprint
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.trained_images import TRAINED_IMAGES_FILE
@@ -58,7 +58,11 @@ class RunFolder(ResumableFolder):
         """What is wrong with the files of the best model, by their names."""
         names = [*MODEL_FILES, SCORES_FILE, *[OTHER_NETWORK] * has_teacher]
         names += [file.name for file in self.path.glob(TRAINED_IMAGES_FILE)]
-        return {name: damage for name in names if (damage := damage_in(self.path / name))}
+        found = {name: damage for name in names if (damage := _damage_in(self.path / name))}
+        weights = self.path / "model.safetensors"
+        if not found and not holds_scores_of(self.path, stored_fingerprint(weights)):
+            return {weights.name: f"{weights} is damaged: it is not what was scored."}
+        return found
 
     def promote(
         self,
@@ -73,7 +77,11 @@ class RunFolder(ResumableFolder):
             networks[best].save_pretrained(new, store_tower=store_tower, processor=processor)
             write_json(new / SCORES_FILE, [asdict(record)])
             for role in networks.keys() - {best}:
-                metadata = {"role": role, "beside": record.weights}
+                metadata = {
+                    "role": role,
+                    "beside": record.weights,
+                    "own": weights_fingerprint(networks[role]),
+                }
                 save_tensors(trained_weights(networks[role]), new / OTHER_NETWORK, metadata)
             # The config is what makes a folder a model, and the scores say that all is in place.
             last = {"config.json": 1, SCORES_FILE: 2}
@@ -81,12 +89,20 @@ class RunFolder(ResumableFolder):
                 move_into_place(file, self.path / file.name)
 
 
+def _damage_in(path: Path) -> str | None:
+    if (damage := damage_in(path)) or path.name != OTHER_NETWORK:
+        return damage
+    with safe_open(path, "pt") as stored:
+        own = stored.metadata().get("own")  # which older files lack
+    return f"{path} is damaged." if own and own != stored_fingerprint(path) else None
+
+
 def read_pair(folder: Path, model: SEAForImageCaptioning) -> dict[str, SEAForImageCaptioning] | None:
     """The student and the teacher, of which `model` is one, if its folder holds the other."""
     path = folder / OTHER_NETWORK
     if not path.is_file():
         return None
-    if damage := damage_in(path):
+    if damage := _damage_in(path):
         raise SEAError(f"{damage} Copy it again, or delete it, and the one model will start both networks.")
     with safe_open(path, "pt") as stored:
         metadata = stored.metadata()

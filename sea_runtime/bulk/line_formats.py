@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from modeling_sea.inference.streaming import Result
 from modeling_sea.model.errors import SEAError
+from sea_runtime.captioner import Result
 
 # Controls, line separators, and the surrogates that stand for a file name's undecodable bytes.
 _AWKWARD = "[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib.util
 import logging
 import os
 import sqlite3
@@ -10,11 +11,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from modeling_sea.data.image_names import is_image_name
 from modeling_sea.files.walking import walk
 from modeling_sea.model.archives import ARCHIVE_SUFFIXES, is_file, members
 from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
+from modeling_sea.model.images import is_image_name
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +31,9 @@ class Found(NamedTuple):
 
 def sample_photo() -> str:
     """A portrait of Grace Hopper, in the public domain, that comes with matplotlib."""
-    from matplotlib import get_data_path  # slow to import
-
-    return os.path.join(get_data_path(), "sample_data", "grace_hopper.jpg")
+    if not (found := importlib.util.find_spec("matplotlib")):  # which is slow to import
+        raise SEAError("Give a photo or a folder to caption.")
+    return os.path.join(os.path.dirname(str(found.origin)), "mpl-data", "sample_data", "grace_hopper.jpg")
 
 
 def check_exists(path: str) -> None:

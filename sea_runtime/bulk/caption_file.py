@@ -9,14 +9,12 @@ from typing import BinaryIO, Self
 
 from modeling_sea.files.atomic import staged
 from modeling_sea.files.locks import locked
-from modeling_sea.inference.bulk.line_formats import choose_format
-from modeling_sea.inference.bulk.output_record import OutputRecord
-from modeling_sea.inference.bulk.worklist import Worklist
-from modeling_sea.inference.streaming import Decoding, Result
 from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
-from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_runtime.bulk.line_formats import LineFormat, choose_format
+from sea_runtime.bulk.output_record import OutputRecord
+from sea_runtime.bulk.worklist import Worklist
+from sea_runtime.captioner import Captioner, Decoding, Result
 
 
 class CaptionFile:
@@ -47,22 +45,26 @@ class CaptionFile:
 
     def was_begun_by(self, model: Path) -> bool:
         """Told by a shipped model's provenance, so that it need not be loaded."""
-        earlier = self._earlier_record()
+        earlier = None if self._overwrite else self._earlier_record()
         return earlier is not None and earlier.weights in (model / "provenance.json").read_text("utf-8")
 
-    def resume(self, work: Worklist, model: SEAForImageCaptioning, processor: SEAProcessor) -> None:
+    def resume(self, work: Worklist, captioner: Captioner) -> None:
         """Take what is captioned off `work`, and rewrite the file without the lines to be written again."""
-        record = OutputRecord.describe(self.path, model, processor, self._decoding)
+        record = OutputRecord.describe(self.path, captioner, self._decoding)
         earlier = self._earlier_record()
+        if earlier and self._overwrite:
+            captioner.try_out(self._decoding)  # so that a mistake costs no captions
+            if not any(captioned and image not in work for _, image, captioned in self._lines_as_begun()):
+                earlier = None
         if earlier:
-            earlier.migrated(model, self._decoding).check_same_captions(record, self.path)
+            earlier.migrated(captioner, self._decoding).check_same_captions(record, self.path)
         with staged(self.path, sole_writer=True) as partial:
             with partial.open("wb") as self._stream:
                 self._stream.write(self._format.header.encode())
                 if earlier:
                     shutil.copymode(self.path, partial)
                     self._keep_lines(work, earlier, record)
-            if self._overwrite:  # so that no kill leaves old captions under the new record
+            if self._overwrite and not earlier:  # so that no kill leaves old captions under the new record
                 self.path.unlink(missing_ok=True)
             record.write(self.path)
         self._stream = self._cleanup.enter_context(self.path.open("ab"))
@@ -78,17 +80,21 @@ class CaptionFile:
         self._lines += 1
 
     def _keep_lines(self, work: Worklist, earlier: OutputRecord, record: OutputRecord) -> None:
-        for line, image, captioned in self._earlier_lines():
+        for line, image, captioned in self._earlier_lines(self._format):
             if not (is_url(image) or os.path.isabs(image)):
                 earlier.check_same_folder(record, self.path)
+            if self._overwrite and image in work:
+                continue
             if captioned:
                 work.discard(image)
             # An error stays only if its image is still there, and this run will not try it again.
             if captioned or (image not in work and (is_url(image) or os.path.lexists(image))):
                 self._write(line)
 
-    def _earlier_lines(self) -> Iterator[tuple[str, str, bool]]:
-        form = self._format
+    def _lines_as_begun(self) -> Iterator[tuple[str, str, bool]]:
+        return self._earlier_lines(choose_format(self.path, OutputRecord.read(self.path).settings.get("top")))
+
+    def _earlier_lines(self, form: LineFormat) -> Iterator[tuple[str, str, bool]]:
         with self.path.open("rb") as stream:
             for number, raw in enumerate(stream, 1):
                 line = raw.rstrip(b"\r\n").removeprefix(form.separator.encode())
@@ -112,5 +118,4 @@ class CaptionFile:
 
     def _earlier_record(self) -> OutputRecord | None:
         """Even to overwrite it, a file must be one of ours."""
-        record = OutputRecord.read(self.path) if self.path.exists() and self.path.stat().st_size else None
-        return None if self._overwrite else record
+        return OutputRecord.read(self.path) if self.path.exists() and self.path.stat().st_size else None

@@ -1,17 +1,16 @@
 """Captions files, folders and URLs, and continues what an earlier run began."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
-from modeling_sea.data.readers.sidecars import sidecar_suffixes
-from modeling_sea.inference import loading
-from modeling_sea.inference.bulk.caption_file import CaptionFile
-from modeling_sea.inference.bulk.text_beside import TextBeside
-from modeling_sea.inference.bulk.worklist import Worklist
-from modeling_sea.inference.streaming import Decoding, Result, caption_images
 from modeling_sea.model.errors import SEAError
+from sea_runtime.bulk.caption_file import CaptionFile
+from sea_runtime.bulk.text_beside import TextBeside
+from sea_runtime.bulk.worklist import Worklist
+from sea_runtime.captioner import Captioner, Decoding, Result
+from sea_runtime.locations import SHIPPED
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +25,7 @@ class Job(NamedTuple):
 def captioning(
     paths: Sequence[str],
     models: Sequence[str],
+    load: Callable[[Sequence[str]], Captioner],
     decoding: Decoding,
     *,
     output: str | None = None,
@@ -33,13 +33,11 @@ def captioning(
     caption_extension: str | None = None,
     overwrite: bool = False,
     shard: tuple[int, int] = (0, 1),
-    device: str | None = None,
     batch_size: int | None = None,
 ) -> Iterator[Job]:
     """The work of `sea caption`. Whatever can be refused is refused before a model is loaded."""
-    beside = (
-        TextBeside(sidecar_suffixes(caption_extension)[0], overwrite) if txt or caption_extension else None
-    )
+    suffix = f".{(caption_extension or 'txt').lstrip('.').lower()}"
+    beside = TextBeside(suffix, overwrite) if txt or caption_extension else None
     if beside and output:
         raise SEAError(
             "`caption_extension` is for the files of `txt=True`. Leave it out, or leave out `output`."
@@ -49,20 +47,18 @@ def captioning(
         file = None if output is None else stack.enter_context(CaptionFile(output, decoding, overwrite))
         if beside:
             stack.enter_context(beside.claimed(paths, shard))
-        if file and not models and file.was_begun_by(loading.STARTER):
+        if file and not models and file.was_begun_by(SHIPPED["starter"]):
             logger.warning(f"The starter began {output}, so it continues. A new `output` would use base.")
             models = ["starter"]
-        model, processor = loading.load_models(models, device)
+        captioner = load(models)
         total = len(work)
         if file:
-            file.resume(work, model, processor)
+            file.resume(work, captioner)
         elif beside:
             work.discard_if(beside.is_done)
 
         def results() -> Iterator[Result]:
-            for result in caption_images(
-                model, processor, work, decoding, batch_size=batch_size, allow_urls=True
-            ):
+            for result in captioner.stream(work, decoding, batch_size=batch_size, allow_urls=True):
                 if file:
                     file.add(result)
                 elif beside:

@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from modeling_sea.files.atomic import write_json
-from modeling_sea.inference.streaming import Decoding
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.fingerprint import weights_fingerprint
-from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
-from modeling_sea.model.processing_sea_caption import SEAProcessor
+from sea_runtime.captioner import Captioner, Decoding
 
 _REMEDY = "Repeat the command that began it, or choose a new `output`."
 
@@ -24,16 +21,11 @@ class OutputRecord:
     format_version: int = 1
 
     @classmethod
-    def describe(
-        cls, output: Path, model: SEAForImageCaptioning, processor: SEAProcessor, decoding: Decoding
-    ) -> Self:
-        settings = model.generation_config.to_diff_dict() | decoding.settings(model)
-        settings |= {"image_size": processor.image_size, "resize_mode": processor.resize_mode}
-        for name in ("transformers_version", "_from_model_config"):
-            settings.pop(name, None)
+    def describe(cls, output: Path, captioner: Captioner, decoding: Decoding) -> Self:
+        settings = captioner.other_settings | captioner.settings(decoding)
         here = Path.cwd()
         nearby = os.path.relpath(here, output.parent) if here.drive == output.drive else str(here)
-        return cls(weights_fingerprint(model), json.loads(json.dumps(settings)), [str(here), nearby], 2)
+        return cls(captioner.weights, json.loads(json.dumps(settings)), [str(here), nearby], 2)
 
     @classmethod
     def read(cls, output: Path) -> Self:
@@ -48,13 +40,13 @@ class OutputRecord:
     def write(self, output: Path) -> None:
         write_json(_path(output), asdict(self))
 
-    def migrated(self, model: SEAForImageCaptioning, decoding: Decoding) -> "OutputRecord":
+    def migrated(self, captioner: Captioner, decoding: Decoding) -> "OutputRecord":
         """Version 1 recorded the most that a model can write, in place of any limit saved with it."""
-        by_default = self.settings.get("max_new_tokens") == model.config.max_position_embeddings
+        by_default = self.settings.get("max_new_tokens") == captioner.most_tokens
         if self.format_version > 1 or decoding.max_new_tokens or not by_default:
             return self
         return replace(
-            self, settings=self.settings | {"max_new_tokens": decoding.settings(model)["max_new_tokens"]}
+            self, settings=self.settings | {"max_new_tokens": captioner.own_settings["max_new_tokens"]}
         )
 
     def check_same_captions(self, now: "OutputRecord", output: Path) -> None:

@@ -1,5 +1,6 @@
 """Captions in a text file beside each image, as training reads them."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,20 +9,24 @@ from pathlib import Path
 
 from modeling_sea.files.atomic import staged
 from modeling_sea.files.locks import locked
-from modeling_sea.inference.streaming import Result
+from modeling_sea.files.walking import SIDECAR_SUFFIXES
 from modeling_sea.model.archives import ARCHIVE_SUFFIXES, split_path
 from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import IMAGE_SUFFIXES
+from sea_runtime.captioner import Result
+
+logger = logging.getLogger(__name__)
 
 _MOST_LOCKS = 100  # each holds a file open
 _BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # with byte-order marks, and the zeros that a power cut leaves
 
 
-@dataclass(frozen=True)
+@dataclass
 class TextBeside:
     suffix: str = ".txt"
     overwrite: bool = False
+    _has_warned: bool = False
 
     def __post_init__(self) -> None:
         if not self.suffix[1:].isalnum() or self.suffix in (*IMAGE_SUFFIXES, *ARCHIVE_SUFFIXES):
@@ -56,8 +61,20 @@ class TextBeside:
         own = self._name(result.image)
         # An empty file that training would read first must be the one that is filled.
         target = next((name for name in self._present(result.image) if len(name) >= len(own)), own)
+        self._warn_if_hiding(result.image, target)
         with staged(Path(target), sole_writer=True, sync=False) as partial:
             partial.write_text("".join(f"{caption.text}\n" for caption in result.captions), encoding="utf-8")
+
+    def _warn_if_hiding(self, image: str, target: str) -> None:
+        if self._has_warned or self.suffix not in SIDECAR_SUFFIXES:
+            return
+        later = SIDECAR_SUFFIXES[SIDECAR_SUFFIXES.index(self.suffix) + 1 :]
+        if other := next((suffix for suffix in later if TextBeside(suffix).is_done(image)), None):
+            self._has_warned = True
+            logger.warning(
+                f"{image} has a {other} file too, and training would read {target} in its place. "
+                f"To keep to those files, give `caption_extension={other!r}` here, and in training."
+            )
 
     def _present(self, image: str) -> list[str]:
         stems, suffixes = (image, os.path.splitext(image)[0]), (self.suffix, self.suffix.upper())
@@ -72,6 +89,7 @@ class TextBeside:
 
 def _has_text(path: str) -> bool:
     try:
-        return os.path.getsize(path) > 4096 or bool(Path(path).read_bytes().strip(_BLANK))
+        with open(path, "rb") as file:
+            return any(part.strip(_BLANK) for part in iter(lambda: file.read(4096), b""))
     except OSError:  # what cannot be read is not ours to replace
         return True

@@ -1,0 +1,1 @@
+"""A model in, an ONNX folder out."""

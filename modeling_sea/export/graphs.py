@@ -1,0 +1,135 @@
+"""A captioner as two functions of tensors alone, and those as ONNX graphs."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import onnx
+import torch
+from onnx import TensorProto, helper
+from torch import Tensor, nn
+
+from modeling_sea.model.decoder_interface import DecoderState
+from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
+
+_OPSET = 23  # the first with Attention as one operator
+_IMAGES, _BEAMS, _PAST = 2, 3, 2  # to trace with. torch would fix a size of 0 or 1
+
+
+class _Start(nn.Module):
+    """Pixels in. Out come what all of an image's captions share, and then one caption's first state."""
+
+    def __init__(self, model: SEAForImageCaptioning, shared: list[str], own: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.model, self.shared = model, shared
+        self.own = {name: tensor.shape[1:] for name, tensor in own.items()}
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        per_image = self.model.decoder.start(self.model.encode(pixels)).per_image
+        first = [
+            per_image["first"]
+            if name == "hidden"
+            else pixels.new_zeros(pixels.shape[0], shape[0], 0, shape[2])
+            for name, shape in self.own.items()
+        ]
+        return [*(per_image[name] for name in self.shared), *first]
+
+
+class _Step(nn.Module):
+    def __init__(self, model: SEAForImageCaptioning, shared: list[str], own: list[str]) -> None:
+        super().__init__()
+        self.decoder, self.shared, self.own = model.decoder, shared, own
+
+    def forward(self, tokens: Tensor, shared: list[Tensor], own: list[Tensor]) -> list[Tensor]:
+        state = DecoderState(dict(zip(self.shared, shared, strict=True)))
+        state.per_caption = dict(zip(self.own, own, strict=True))
+        state.length = 1 if self.own == ["hidden"] else own[0].shape[2]
+        logits = self.decoder.logits(self.decoder(tokens[..., None], state))
+        return [logits.log_softmax(-1), *(state.per_caption[name] for name in self.own)]
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter and the quantiser give advice for those who call them by hand, some on the root logger."""
+    disabled, handlers = logging.root.manager.disable, [*logging.root.handlers]
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)
+        logging.root.handlers = handlers
+
+
+@torch.no_grad()
+def trace(model: SEAForImageCaptioning) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """The encoder, with the tower, and one step of the decoder. docs/formats.md names their inputs."""
+    side = model.config.image_size
+    assert side
+    pixels, tokens = torch.zeros(_IMAGES, 3, side, side), torch.zeros(_IMAGES, _BEAMS, dtype=torch.long)
+    state = model.decoder.start(model.encode(pixels))
+    for _ in range(min(_PAST, model.config.max_position_embeddings)):
+        model.decoder.next_logits(tokens, state)
+    shared = [name for name in state.per_image if name != "first"]
+    own, shared_names = list(state.per_caption), [f"image.{name}" for name in shared]
+    past_names, next_names = ([f"{kind}.{name}" for name in own] for kind in ("past", "next"))
+
+    start = _Start(model, shared, state.per_caption)
+    encoder = _to_onnx(start, (pixels,), ["pixels"], [*shared_names, *past_names], [[0]])
+    inputs = tokens, [state.per_image[name].contiguous() for name in shared], list(state.per_caption.values())
+    axes = [[0, 1], [[0]] * len(shared), [[0] if name == "hidden" else [0, 2] for name in own]]
+    names = ["tokens", *shared_names, *past_names], ["log_probabilities", *next_names]
+    return encoder, _with_ranking(_to_onnx(_Step(model, shared, own), inputs, *names, axes))
+
+
+def _to_onnx(
+    module: nn.Module, inputs: Any, input_names: list[str], output_names: list[str], axes: Any
+) -> onnx.ModelProto:
+    def dynamic(each: list[Any]) -> Any:
+        return (
+            dict.fromkeys(each, torch.export.Dim.DYNAMIC)
+            if isinstance(each[0], int)
+            else [*map(dynamic, each)]
+        )
+
+    with quietly():
+        program: Any = torch.onnx.export(
+            module.eval(),
+            inputs,
+            input_names=input_names,
+            output_names=output_names,
+            dynamic_shapes=tuple(map(dynamic, axes)),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    proto = program.model_proto
+    graph = proto.graph
+    for part in (
+        proto,
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+    return proto
+
+
+def _with_ranking(step: onnx.ModelProto) -> onnx.ModelProto:
+    """Only the k best tokens leave the graph, and the log-probability of one that a prefix forces."""
+    graph, value = step.graph, helper.make_tensor_value_info
+    graph.input.extend([value("k", TensorProto.INT64, [1]), value("forced", TensorProto.INT64, [1])])
+    graph.node.append(helper.make_node("TopK", ["log_probabilities", "k"], ["best", "best_tokens"]))
+    graph.node.append(helper.make_node("Gather", ["log_probabilities", "forced"], ["of_forced"], axis=1))
+    del graph.output[0]
+    for name, kind in (
+        ("of_forced", TensorProto.FLOAT),
+        ("best_tokens", TensorProto.INT64),
+        ("best", TensorProto.FLOAT),
+    ):
+        graph.output.insert(0, value(name, kind, ["captions", f"{name}_count"]))
+    return step

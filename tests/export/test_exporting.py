@@ -1,0 +1,136 @@
+"""An export captions as its model does, whatever the tower and the decoder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import modeling_sea as sea
+from modeling_sea.data.vocabulary import learn_tokenizer
+from modeling_sea.export import exporting, int8
+from modeling_sea.inference.loading import open_captioner
+from sea_cli.main import main
+from sea_runtime.captioner import Decoding
+from sea_runtime.exported import ExportedCaptioner
+from tests.model.test_towers import clip_files  # noqa: F401
+from tests.tiny import SIZES
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*random weights")]
+
+SMALL = SIZES | {"vocab_size": 259, "decoder_layers": 1}
+EVERYWHERE = {"sea_placement": ["cross", "encoder", "decoder_self"]}
+RECURRENT = {"decoder_type": "recurrent", "encoder_layers": 0}
+
+
+def saved(folder, tower, **config):
+    torch.manual_seed(0)
+    if str(tower).startswith("timm:"):
+        model = sea.SEAForImageCaptioning(sea.SEACaptionConfig(vision_tower=tower, **SMALL | config))
+    else:
+        model = sea.SEAForImageCaptioning.from_tower(str(tower), **SMALL | config)
+    model.decoder.embedding.weight.data.mul_(4)
+    processor = sea.SEAProcessor.from_config(model.config, learn_tokenizer([], 259))
+    model.save_pretrained(folder / "model", processor=processor)
+    return folder / "model"
+
+
+def assert_alike(model, export, pictures, decoding):
+    ours, theirs = (open_captioner([str(each)]).stream(pictures, decoding) for each in (export, model))
+    for found, expected in zip(ours, theirs, strict=True):
+        assert [each[:3] for each in found.captions] == [each[:3] for each in expected.captions]
+        assert [each.score for each in found.captions] == pytest.approx(
+            [each.score for each in expected.captions], abs=1e-3
+        )
+
+
+@pytest.mark.usefixtures("clip_files")
+@pytest.mark.parametrize(
+    ("tower", "config"),
+    [
+        ("open_clip:tiny-RN", EVERYWHERE | {"decoder_type": "meshed"}),
+        ("open_clip:tiny-ViT", RECURRENT | {"context": "attention", "sea_placement": ["cross"]}),
+        ("timm:test_vit", RECURRENT | {"context": "static", "sea_placement": [], "image_size": 32}),
+    ],
+)
+def test_every_family_is_exported(tmp_path, pictures, tower, config):
+    model = saved(tmp_path, tower, **config)
+    assert sea.export_model(model, tmp_path / "out").gap < 1e-4
+    assert_alike(model, tmp_path / "out", pictures[:3], Decoding(top=2, prefix="a"))
+
+
+@pytest.mark.parametrize(
+    "decoding",
+    [
+        Decoding(),
+        Decoding(num_beams=1, sentence_case=True),
+        Decoding(top=7, max_new_tokens=4),
+        Decoding(top=2, prefix="A  sks_Large,", prepend="x", append="!"),
+    ],
+)
+def test_every_way_of_decoding_gives_torchs_captions(trained_run, exported, pictures, decoding):
+    assert_alike(trained_run, exported, pictures, decoding)
+
+
+def test_int8_is_smaller_and_close_and_is_cached_by_fast(
+    tmp_path, tiny_dual_encoder, pictures, monkeypatch, capsys
+):
+    monkeypatch.setattr(int8, "_FEWEST_WEIGHTS", 0)
+    monkeypatch.setenv("SEA_CACHE", str(tmp_path / "cache"))
+    model = saved(tmp_path, tiny_dual_encoder, embedding_cells=2, decoder_type="plain")
+    command = ["caption", *pictures[:2], "--model", str(model), "--fast"]
+    assert main(command) == 0
+    first = capsys.readouterr()
+    [folder] = (each for each in (tmp_path / "cache/exports").iterdir() if each.is_dir())
+    assert b"MatMulInteger" in (folder / "encoder.onnx").read_bytes() and "test pictures" in first.err
+    assert main(command) == 0
+    again = capsys.readouterr()
+    assert again.out == first.out and "test pictures" not in again.err
+
+    alone, together = (ExportedCaptioner(folder).stream(pictures, batch_size=size) for size in (1, 16))
+    assert list(alone) == list(together)
+
+
+def test_an_export_that_disagrees_is_not_kept(tmp_path, trained_run, exported, monkeypatch):
+    def another_models(model):
+        model.decoder.embedding.weight.data.mul_(2)
+        return [exporting.onnx.load(exported / f"{part}.onnx") for part in ("encoder", "decoder")]
+
+    monkeypatch.setattr(exporting, "trace", another_models)
+    with pytest.raises(sea.SEAError, match="does not caption as"):
+        sea.export_model(trained_run, tmp_path / "out")
+    assert not any(tmp_path.iterdir())
+    with pytest.raises(sea.SEAError, match="not an empty folder"):
+        sea.export_model(trained_run, exported)
+
+
+def test_it_is_evaluated_and_published_with_its_own_scores(exported, trained_run, shapes, tmp_path):
+    copy = shutil.copytree(exported, tmp_path / "copy")
+    (copy / "notes.txt").write_text("private")
+    found = sea.evaluate(copy, shapes, keep_scores=True)
+    assert found.metrics == sea.evaluate(trained_run, shapes).metrics and found.trained_on == 0
+    assert main(["publish", str(copy), "org/name", "--dry_run", str(tmp_path / "out")]) == 0
+    assert f"{found.metrics['cider']:.1f}" in (tmp_path / "out/README.md").read_text(encoding="utf-8")
+    files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
+    assert {"Dockerfile", "handler.py", "encoder.onnx"} <= {file.name for file in files}
+    for private in ("private", tmp_path.parent, Path(sea.__file__).parents[1], Path(torch.__file__).parent):
+        assert not [f for f in files if f.suffix != ".py" and str(private).encode() in f.read_bytes()]
+
+
+@pytest.mark.parametrize("name", ["encoder.onnx", "decoder.onnx", "tokenizer.json", "sea_export.json"])
+def test_a_damaged_file_is_named(exported, tmp_path, name):
+    path = shutil.copytree(exported, tmp_path / "copy") / name
+    for content in (bytes(path.stat().st_size), path.read_bytes()[:50], None):
+        path.write_bytes(content) if content else path.unlink()
+        with pytest.raises(sea.SEAError, match=name):
+            ExportedCaptioner(path.parent)
+
+
+def test_what_cannot_be_run_is_refused_by_name(exported, tmp_path):
+    with pytest.raises(sea.SEAError, match=r"which has: .*cpu"):
+        ExportedCaptioner(exported, provider="abacus")
+    manifest = shutil.copytree(exported, tmp_path / "copy") / "sea_export.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"format_version": 99}))
+    with pytest.raises(sea.SEAError, match="export format 99"):
+        ExportedCaptioner(manifest.parent)
