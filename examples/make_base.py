@@ -11,7 +11,7 @@ import json
 from functools import partial
 from pathlib import Path
 
-from modeling_sea import evaluate, train_scst, train_xe
+from modeling_sea import calibrate, evaluate, train_scst, train_xe
 from modeling_sea.data.annotations import read_annotations
 from modeling_sea.hub.card import describe_folder
 from modeling_sea.hub.publishing import round_weights
@@ -79,16 +79,17 @@ def make_base(coco: Path, sentences: Path, flickr: Path, work: Path) -> None:
     settings = {"num_train_epochs": 2, "learning_rate": 1e-3, "dropout": 0.1, "feature_dropout": 0.5}
     run = xe(pairs, work / "both", model=run.folder, text=text, text_share=0.6, **settings)
     run = scst(pairs, work / "scst", model=run.folder, text=text, text_share=0.7, eval_steps=250)
-    ship(run.folder, work / "base", coco, flickr)
+    ship(run.folder, work / "base", pairs, coco, flickr)
 
     run = xe(flickr, work / "flickr8k", model=work / "base", num_train_epochs=3, learning_rate=7e-4)
     run = scst(flickr, work / "flickr8k-scst", model=run.folder, num_train_epochs=3, learning_rate=7e-5)
-    ship(run.folder, work / "base-flickr8k", coco, flickr)
+    ship(run.folder, work / "base-flickr8k", flickr, coco, flickr)
 
 
-def ship(last: Path, out: Path, *tests: Path) -> None:
+def ship(last: Path, out: Path, trained_on: Path, *tests: Path) -> None:
     """Rounds a style's last run, scores it as stored, and writes its card."""
     round_weights(last, out, demote_repetition=True)
+    calibrate(out, trained_on)
     for data in tests:
         print(evaluate(out, data, keep_scores=True))
     snippet = SNIPPET.format(constant=out.name.upper().replace("-", "_"))

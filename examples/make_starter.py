@@ -6,7 +6,7 @@ python examples/make_starter.py RUN FLICKR8K OUT
 import argparse
 from pathlib import Path
 
-from modeling_sea import evaluate
+from modeling_sea import calibrate, evaluate
 from modeling_sea.files.atomic import check_unused
 from modeling_sea.hub.card import describe_folder
 from modeling_sea.hub.publishing import round_weights
@@ -37,5 +37,6 @@ if __name__ == "__main__":
     args = parser.parse_args()
     check_unused(args.out)
     round_weights(args.run, args.out)
+    calibrate(args.out, args.data)
     print(evaluate(args.out, args.data, keep_scores=True))
     write_card(args.run, args.out)

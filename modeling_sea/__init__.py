@@ -17,7 +17,9 @@ from modeling_sea.registration import register
 
 if TYPE_CHECKING:
     from modeling_sea.data.annotations import load_captions
+    from modeling_sea.evaluation.calibration import calibrate
     from modeling_sea.evaluation.interface import evaluate
+    from modeling_sea.evaluation.match import score_match
     from modeling_sea.export.exporting import export_model
     from modeling_sea.training.interface import train_scst, train_xe
 
@@ -29,10 +31,12 @@ __all__ = [
     "SEAError",
     "SEAForImageCaptioning",
     "SEAProcessor",
+    "calibrate",
     "evaluate",
     "export_model",
     "load_captions",
     "register_gain",
+    "score_match",
     "self_enhanced_attention",
     "train_scst",
     "train_xe",
@@ -42,6 +46,8 @@ __all__ = [
 _ON_FIRST_USE = {
     "load_captions": "data.annotations",
     "evaluate": "evaluation.interface",
+    "calibrate": "evaluation.calibration",
+    "score_match": "evaluation.match",
     "export_model": "export.exporting",
     "train_xe": "training.interface",
     "train_scst": "training.interface",

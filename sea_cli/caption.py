@@ -7,13 +7,13 @@ import dataclasses
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sea_cli.model_flags import add_model_flags, open_model, positive, shard
+from sea_cli.model_flags import add_diversity_flag, add_model_flags, open_model, positive, shard
 from sea_cli.terminal import print_note, print_result
 
 if TYPE_CHECKING:
     from sea_runtime.captioner import Result
 
-_JOB_OPTIONS = ("output", "txt", "caption_extension", "overwrite", "shard", "batch_size")
+_JOB_OPTIONS = ("output", "txt", "caption_extension", "overwrite", "shard", "batch_size", "report")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="caption every image again, and replace its old caption")
     add("--shard", type=shard, default=(0, 1), metavar="I/N", help="caption only the I-th of N parts")
     add("--top", type=positive, metavar="N", help="give the N best captions, with their log-probabilities")
+    add_diversity_flag(parser)
+    add("--confidence", action="store_true", help="give the chance, from 0 to 1, that a caption is good")
+    add("--min_confidence", type=float, metavar="X", help="hold back the captions below this, for review")
+    add("--report", metavar="FILE", help="write an .html page of photos and captions, least confident first")
     add("--prefix", metavar="TEXT", help="words that every caption starts with, and the model continues")
     add("--prepend", metavar="TEXT", help="text to put before each caption, unseen by the model")
     add("--append", metavar="TEXT", help="text to put after each caption")
@@ -49,23 +53,26 @@ def run(args: argparse.Namespace) -> int:
         raise SEAError("--txt writes beside your own files, so give files or folders.")
     decoding = Decoding(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Decoding)})
     options = {name: getattr(args, name) for name in _JOB_OPTIONS}
-    failed, paths = 0, args.paths or [sample_photo()]
+    failed, held, paths = 0, 0, args.paths or [sample_photo()]
     with captioning(paths, args.model, partial(open_model, args), decoding, **options) as job:
         total, waiting, results = job
         for result in with_progress(results, waiting):
-            failed += bool(result.error)
+            failed, held = failed + bool(result.error), held + result.held_back
             _print(result)
 
     if not args.paths:
         print_note("That is a sample photo. For your own: sea caption photo.jpg, or sea caption FOLDER")
     elif total != 1 or args.output or args.txt:
-        print_note(f"{waiting - failed:,} captioned, {failed:,} failed, {total - waiting:,} already done.")
+        done = f"{waiting - failed - held:,} captioned" + f", {held:,} held back" * bool(args.min_confidence)
+        print_note(f"{done}, {failed:,} failed, {total - waiting:,} already done.")
     return 1 if 0 < failed == total else 0
 
 
 def _print(result: Result) -> None:
     if result.error:
         print_note(result.error)
+    if result.held_back:
+        best = result.captions[0]
+        return print_note(f"{result.image} is held back, at {best.confidence:.2f}: {best.text}")
     for caption in result.captions:
-        score = [] if caption.score is None else [f"{caption.score:.4f}"]
-        print_result(result.image, caption.text, *score)
+        print_result(result.image, caption.text, *(f"{value:.4f}" for value in caption.figures.values()))

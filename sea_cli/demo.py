@@ -1,7 +1,6 @@
 """`sea demo`: captions photos in a browser."""
 
 import argparse
-import threading
 
 from sea_cli.model_flags import add_model_flags, load_model, port
 from sea_cli.terminal import print_note, print_result
@@ -15,13 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from modeling_sea.inference.demo import build_demo, serve
+    from modeling_sea.inference.demo import build_demo, run_demo
     from sea_runtime.captioner import Decoding
 
     page = build_demo(*load_model(args), Decoding(args.num_beams, args.max_new_tokens, float32=args.float32))
-    print_result(serve(page, args.host, args.port))
-    print_note("Open that address in a browser. Ctrl-C stops the demo.")
-    try:
-        threading.Event().wait()
-    finally:
-        page.close(verbose=False)
+
+    def announce(address: str) -> None:
+        print_result(address)
+        print_note("Open that address in a browser. Ctrl-C stops the demo.")
+
+    run_demo(page, args.host, args.port, announce)

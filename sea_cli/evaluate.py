@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from sea_cli.model_flags import add_model_flags
+from sea_cli.model_flags import add_diversity_flag, add_model_flags, positive
 from sea_cli.score_table import add_score_flags, print_scores
 from sea_cli.settings_flags import add_data_flags, given
 
@@ -17,9 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--output_dir",
         metavar="DIR",
-        help="for predictions.json and report.html (default: a new folder in ./evaluations)",
+        help="for the predictions, their scores and the report (default: a new folder in ./evaluations)",
     )
-    add("--overwrite", action="store_true", help="replace those two files if they exist")
+    add("--overwrite", action="store_true", help="replace those files if they exist")
+    add("--top", type=positive, metavar="N", help="also score the N best captions, and how much they differ")
+    add_diversity_flag(parser)
     add_model_flags(parser, batches=True)
     add_score_flags(parser)
     add_data_flags(parser)

@@ -3,8 +3,9 @@
 import argparse
 import json
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from sea_cli.score_table import add_encoder_flag
 from sea_cli.settings_flags import add_data_flags, given
 from sea_cli.terminal import as_flags, printable
 from sea_settings.data import DataOptions
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 # A child of the package's logger, which is the one that `sea` prints.
 logger = logging.getLogger("modeling_sea.inspect")
 
-_SHOWN_PROBLEMS = 50
+_SHOWN_PROBLEMS, _SHOWN_MATCHES = 50, 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,13 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quick", action="store_true", help="read only each image's header, which misses files cut short"
     )
+    parser.add_argument("--match", action="store_true", help="list the captions that fit their photos worst")
+    add_encoder_flag(parser)
     add_data_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from modeling_sea.data.annotations import read_annotations
     from modeling_sea.data.settings_check import checked
+    from modeling_sea.model.errors import SEAError
 
+    if args.rows and (args.match or args.match_encoder):
+        raise SEAError("--rows opens no image, so it cannot be used with --match. Use --json.")
     annotations = read_annotations(args.data, checked(DataOptions, given(args)))
     if args.rows:
         _print_rows(annotations)
@@ -40,8 +46,9 @@ def run(args: argparse.Namespace) -> None:
     annotations.split("all")  # which refuses text that is not Unicode
     problems = annotations.image_problems(decode=not args.quick) + annotations.problems
     problems = [*map(as_flags, problems)]
+    matches = _matches(annotations, args.match_encoder) if args.match or args.match_encoder else {}
     if args.json:
-        print(json.dumps({"splits": annotations.counts(), "problems": problems}))
+        print(json.dumps({"splits": annotations.counts(), "problems": problems} | matches))
         return
     _print_counts(annotations)
     print("", *map(printable, annotations.describe()), sep="\n")
@@ -52,6 +59,21 @@ def run(args: argparse.Namespace) -> None:
         print(f"  {printable(problem)}")
     if len(problems) > _SHOWN_PROBLEMS:
         print(f"  and {len(problems) - _SHOWN_PROBLEMS:,} more, which --json lists.")
+    if matches:
+        print(f"\nThe captions that fit worst, by {printable(matches['match_encoder'])}. --json lists all.")
+        for pair in matches["match"][:_SHOWN_MATCHES]:
+            print(
+                f"  {pair['score']:5.1f}  {printable(pair['image'])}",
+                printable(pair["caption"][:200]),
+                sep="\n" + " " * 9,
+            )
+
+
+def _matches(annotations: "Annotations", encoder: str | None) -> dict[str, Any]:
+    from modeling_sea.evaluation.match import DUAL_ENCODER, worst_matches
+
+    encoder = encoder or DUAL_ENCODER
+    return {"match_encoder": encoder, "match": worst_matches(annotations, encoder)}
 
 
 def _print_rows(annotations: "Annotations") -> None:

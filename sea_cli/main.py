@@ -21,6 +21,7 @@ COMMANDS = {
     "train": "train a captioner with cross-entropy (xe) or self-critical training (scst)",
     "evaluate": "caption a split and score the captions",
     "score": "score a file of captions against references",
+    "calibrate": "fit the confidence of a model that has none",
     "explain": "draw where the decoder looked for each word",
     "demo": "caption photos in a browser",
     "export": "write a model as ONNX, in a folder that runs without torch",

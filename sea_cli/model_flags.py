@@ -64,6 +64,12 @@ def add_model_flags(parser: argparse.ArgumentParser, *, batches: bool, fast: boo
         )
 
 
+def add_diversity_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--diversity_penalty", type=float, metavar="X", help="make the --top captions differ; try 1"
+    )
+
+
 def load_model(args: argparse.Namespace) -> tuple[SEAForImageCaptioning, SEAProcessor]:
     from modeling_sea.inference.loading import load_models
     from modeling_sea.model.errors import SEAError

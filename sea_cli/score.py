@@ -2,7 +2,7 @@
 
 import argparse
 
-from sea_cli.score_table import add_score_flags, print_scores
+from sea_cli.score_table import IMAGE_SCORE_FLAGS, add_score_flags, print_scores
 from sea_cli.settings_flags import add_data_flags, given
 from sea_settings.data import DataOptions
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="COCO results JSON, or `sea caption`'s JSONL or CSV",
     )
     parser.add_argument(
-        "--references", required=True, metavar="DATA", help="annotations, in any supported layout"
+        "--references", metavar="DATA", help="annotations, in any supported layout; --match needs none"
     )
     parser.add_argument(
         "--split", help="the split to score, or all (default: the one that the predictions cover)"
@@ -41,12 +41,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from modeling_sea.data.annotations import read_annotations
     from modeling_sea.data.settings_check import checked
-    from modeling_sea.evaluation.matching import score_files
+    from modeling_sea.evaluation.image_scores import ImageScores
+    from modeling_sea.evaluation.matching import score_files, score_without_references
     from modeling_sea.metrics.bootstrap import paired_bootstrap
+    from modeling_sea.model.errors import SEAError
 
-    annotations = read_annotations(args.references, checked(DataOptions, given(args))).readable(args.skip_bad)
+    reading = checked(DataOptions, given(args))
+    if args.references is None and (
+        args.baseline or args.ref_match or not (args.match or args.match_encoder)
+    ):
+        raise SEAError("Give --references. Only --match works without them.")
+    more = ImageScores(**given(args, IMAGE_SCORE_FLAGS), encoding=reading.encoding)
+    if args.references is None:
+        return print_scores(
+            score_without_references(args.predictions, reading.images, more), as_json=args.json
+        )
+    annotations = read_annotations(args.references, reading).readable(args.skip_bad)
     options = given(args, ["subset", "baseline", "tokenization", "meteor", "spice"])
-    scores, split = score_files(args.predictions, annotations, args.split, **options)
+    scores, split = score_files(args.predictions, annotations, args.split, more=more, **options)
     comparisons = (
         paired_bootstrap(scores[0], scores[1], resamples=args.resamples, seed=args.seed)
         if scores[1:]

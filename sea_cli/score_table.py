@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from modeling_sea.metrics.scoring import Scores
 
 
+IMAGE_SCORE_FLAGS = ("match", "ref_match", "match_encoder", "objects", "synonyms")
+
+
+def add_encoder_flag(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    parser.add_argument(
+        "--match_encoder", metavar="NAME", help="a CLIP or SigLIP model for --match (default: base's SigLIP)"
+    )
+
+
 def add_score_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("scores")
     group.add_argument("--json", action="store_true", help="print one JSON object, not a table")
@@ -22,6 +31,17 @@ def add_score_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--spice", action="store_true", help="add SPICE (needs Java 8 to 14 and the java extra)"
     )
+    group.add_argument(
+        "--match", action="store_true", help="add how well captions fit their images: CLIPScore"
+    )
+    group.add_argument(
+        "--ref_match", action="store_true", help="and its variant with references, RefCLIPScore"
+    )
+    add_encoder_flag(group)
+    group.add_argument(
+        "--objects", metavar="FILE", help="add CHAIR, from COCO's instances or a table of objects"
+    )
+    group.add_argument("--synonyms", metavar="FILE", help="the words for each object, which --objects needs")
     group.add_argument(
         "--tokenization",
         choices=("auto", "ptb", "unicode"),
@@ -40,18 +60,19 @@ def print_scores(
 ) -> None:
     from modeling_sea.metrics.scoring import metric_title
 
-    images = len(scores.cider_per_image)
+    images = len(scores.cider_per_image or scores.per_image["match"])
     if as_json:
         about = {"images": images, "split": split, "tokenization": scores.tokenization, "notes": scores.notes}
         result: dict[str, object] = {**scores.metrics, **(more or {}), **about}
+        if scores.match_encoder:
+            result["match_encoder"] = scores.match_encoder
         if comparisons:
             result["comparison"] = {name: dataclasses.asdict(row) for name, row in comparisons.items()}
         print(json.dumps(result, indent=2))
     else:
         where = f" of the {printable(split)} split" if split else ""
-        print(
-            f"{images:,} image{'s' * (images != 1)}{where}, {scores.tokenization} tokenization, scores x100"
-        )
+        how = f", {scores.tokenization} tokenization" if scores.tokenization else ""
+        print(f"{images:,} image{'s' * (images != 1)}{where}{how}, scores x100")
         if comparisons:
             print(f"{'':8}{'score':>8}{'baseline':>10}{'difference':>12}{'95% interval':>20}{'p':>9}")
         for name, value in scores.metrics.items():

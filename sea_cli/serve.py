@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="0.0.0.0 lets in anyone on your network (default: %(default)s)")
     add("--port", type=port, default=8000, metavar="N", help="0 takes a free one (default: %(default)s)")
     add("--token", help="require this bearer token. $SEA_SERVE_TOKEN keeps it out of the list of processes")
+    add("--confidence", action="store_true", help="add each caption's confidence, from 0 to 1, unasked")
     limit = parser.add_argument_group("limits").add_argument
     limit(
         "--max_megabytes", type=positive, default=25, metavar="N", help="in a request (default: %(default)s)"
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
         print_result(address)
         print_note(f"Try: curl --data-binary @photo.jpg {address}/")
 
-    decoding = Decoding(args.num_beams, args.max_new_tokens, float32=args.float32)
+    decoding = Decoding(args.num_beams, args.max_new_tokens, float32=args.float32, confidence=args.confidence)
     limits = Limits(args.max_megabytes, args.max_megapixels, args.max_queue)
     with listen(args.host, args.port) as listener:
         app = build_app(

@@ -1,5 +1,6 @@
 """What bulk captioning, the server and evaluation know of a model, in torch or exported."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from PIL import Image
 
 from modeling_sea.files.prefetch import in_batches, map_ahead
 from modeling_sea.model.caption_text import Caption
+from modeling_sea.model.confidence import Confidence
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import ImageSource
 from modeling_sea.model.trained_images import TrainedImages
@@ -26,17 +28,26 @@ class Decoding:
     sentence_case: bool = False
     prepend: str | None = None  # added to each caption, unseen by the model
     append: str | None = None
+    diversity_penalty: float | None = None  # makes the `top` captions differ
+    confidence: bool = False
+    min_confidence: float | None = None  # a file holds back the captions below it
 
     def __post_init__(self) -> None:
         for name in ("num_beams", "max_new_tokens", "top"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, int) and value > 0):
                 raise SEAError(f"`{name}` must be a whole number above 0, not {value!r}.")
-        if self.top and self.num_beams and self.top > self.num_beams:
+        if self.min_confidence is not None:
+            if not 0 <= self.min_confidence <= 1:
+                raise SEAError(f"`min_confidence` must be from 0 to 1, not {self.min_confidence}.")
+            object.__setattr__(self, "confidence", True)
+        if self.diversity_penalty and not (0 < self.diversity_penalty < math.inf and (self.top or 1) > 1):
+            raise SEAError("`diversity_penalty` is a number above 0, such as 1, and needs `top=2` or more.")
+        if self.top and self.num_beams and self.top > self.num_beams and not self.diversity_penalty:
             raise SEAError(f"`top={self.top}` needs as many beams. Raise `num_beams`, or leave it out.")
 
     def given(self, own_beams: int | None) -> dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value}
-        if self.top and self.top > (own_beams or 1):
+        if self.top and self.top > (own_beams or 1) and not self.diversity_penalty:
             given.setdefault("num_beams", self.top)
         return given
 
@@ -45,11 +56,13 @@ class Result(NamedTuple):
     image: str
     captions: list[Caption]  # best first; none if the image could not be read
     error: str | None = None
+    held_back: bool = False  # for review, as its confidence is too low
 
 
 class Captioner(ABC):
     weights: str  # their fingerprint
     trained_images: TrainedImages
+    confidence: Confidence | None
     own_settings: dict[str, Any]  # the decoding that was saved with it
     other_settings: dict[str, Any]  # what else an output file must not mix
     most_tokens: int
@@ -100,8 +113,8 @@ class Captioner(ABC):
             readable = [prepared for _, prepared in batch if not isinstance(prepared, str)]
             captions = iter(self.caption(readable, decoding) if readable else ())
             for image, prepared in batch:
-                yield (
-                    Result(image, [], prepared)
-                    if isinstance(prepared, str)
-                    else Result(image, next(captions))
-                )
+                if isinstance(prepared, str):
+                    yield Result(image, [], prepared)
+                else:
+                    own = next(captions)
+                    yield Result(image, own, None, (own[0].confidence or 0) < (decoding.min_confidence or 0))

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from modeling_sea.files.prefetch import usable_cores
 from modeling_sea.model.caption_text import Caption, Wording, repeats_itself, tidy, write_in_style
+from modeling_sea.model.confidence import CONFIDENCE_FILE, NOT_FITTED, Confidence
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import ImageSource, open_image
 from modeling_sea.model.pixels import normalise, resize
@@ -37,6 +38,7 @@ class ExportedCaptioner(Captioner):
         self.own_settings, self.other_settings = about["decoding"], {}
         digests = self.folder / TRAINED_IMAGES_FILE
         self.trained_images = TrainedImages.read(digests if digests.is_file() else None)
+        self.confidence = Confidence.read(self.folder / CONFIDENCE_FILE)
         self.tokenizer = self._open("tokenizer.json", Tokenizer.from_file)
         self.tokenizer.encode_special_tokens = True  # "<end>" in a prefix is text
         self.takes_turns = about["files"]["decoder.onnx"] > _LARGE_DECODER_BYTES and self.provider == _CPU
@@ -58,43 +60,57 @@ class ExportedCaptioner(Captioner):
         return self._encode(pixels) if self.provider == _CPU else {"pixels": pixels}
 
     def caption(self, prepared: Sequence[Arrays], decoding: Decoding) -> list[list[Caption]]:
+        if decoding.confidence and not self.confidence:
+            raise SEAError(f"{NOT_FITTED} Then export it again.")
         arrays = {name: np.concatenate([each[name] for each in prepared]) for name in prepared[0]}
         arrays = self._encode(arrays["pixels"]) if "pixels" in arrays else arrays
-        settings, start = self.settings(decoding), self._tokenize(decoding.prefix or "")
-        beams, wanted, demotes = (
-            settings["num_beams"] or 1,
-            decoding.top or 1,
-            settings.get("demote_repetition"),
+        start, searches = self._tokenize(decoding.prefix or ""), decoding.diversity_penalty and decoding.top
+        found: list[list[Caption]] = [[] for _ in prepared]
+        for _ in range(searches or 1):  # type: ignore[arg-type]
+            new = self._search(arrays, start, decoding, 1 if searches else decoding.top or 1, found)
+            found = [earlier + own for earlier, own in zip(found, new, strict=True)]
+        words = Wording(
+            decoding.prefix, self._decode(start), decoding.sentence_case, decoding.prepend, decoding.append
         )
-        room = min(decoding.max_new_tokens or settings["max_new_tokens"], self.most_tokens - len(start))
+        found = [[*map(words.of, row)] for row in found]
+        if decoding.confidence and self.confidence:
+            return self.confidence.add_to(found, arrays["summary"], keep_scores=bool(decoding.top))
+        return found if decoding.top else [[each._replace(score=None) for each in row] for row in found]
+
+    def _search(
+        self, arrays: Arrays, start: list[int], decoding: Decoding, wanted: int, earlier: list[list[Caption]]
+    ) -> list[list[Caption]]:
+        settings, about = self.settings(decoding), self.manifest
+        beams, demotes = settings["num_beams"] or 1, bool(settings.get("demote_repetition"))
+        room = min(settings["max_new_tokens"], self.most_tokens - len(start))
         if room < 1:
             raise SEAError(
                 f"`prefix` has {len(start)} tokens, and a caption may have {self.most_tokens}. Shorten it."
             )
+        avoided = np.full((len(earlier), len(earlier[0]), room), -1)
+        for image, captions in enumerate(earlier):
+            for rank, caption in enumerate(captions):
+                own = caption.tokens[len(start) : len(caption.tokens) - caption.finished]
+                avoided[image, rank, : len(own)] = own
         found = beam_search(
-            step_function(self.decoder, min(beams, self.manifest["vocab_size"])),
+            step_function(self.decoder, min(beams + len(earlier[0]), about["vocab_size"])),
             *split_state(arrays),
-            [self.manifest["start_token"], *start],
-            self.manifest["end_token"],
+            [about["start_token"], *start],
+            about["end_token"],
             beams,
             beams if demotes else wanted,
-            room,
+            avoided,
+            decoding.diversity_penalty or 0,
         )
-        words = Wording(
-            decoding.prefix, self._decode(start), decoding.sentence_case, decoding.prepend, decoding.append
-        )
-        rows = ([self._read(*each, scored=bool(decoding.top)) for each in row] for row in found)
-        ranked = (sorted(row, key=lambda each: bool(demotes) and repeats_itself(each.text)) for row in rows)
-        return [[*map(words.of, row[:wanted])] for row in ranked]
+        rows = ([self._read(*each) for each in row] for row in found)
+        return [sorted(row, key=lambda each: demotes and repeats_itself(each.text))[:wanted] for row in rows]
 
     def _encode(self, pixels: np.ndarray) -> Arrays:
         names = [each.name for each in self.encoder.get_outputs()]
         return dict(zip(names, self.encoder.run(names, {"pixels": pixels}), strict=True))
 
-    def _read(self, tokens: list[int], score: float, scored: bool) -> Caption:
-        return Caption(
-            self._decode(tokens), tokens, tokens[-1] == self.manifest["end_token"], score if scored else None
-        )
+    def _read(self, tokens: list[int], score: float) -> Caption:
+        return Caption(self._decode(tokens), tokens, tokens[-1] == self.manifest["end_token"], score)
 
     def _tokenize(self, text: str) -> list[int]:
         styled = write_in_style(text, self.manifest["caption_style"])

@@ -31,6 +31,8 @@ class Parameters(BaseModel):
     prepend: str | None = Field(None, max_length=MOST_CHARACTERS)
     append: str | None = Field(None, max_length=MOST_CHARACTERS)
     sentence_case: bool = False
+    confidence: bool = False
+    diversity_penalty: float | None = Field(None, ge=0, le=100)
 
 
 async def read_request(request: Request, defaults: Decoding, most_bytes: int) -> tuple[bytes, Decoding]:

@@ -29,9 +29,13 @@ def beam_search(
     end: int,
     beams: int,
     returned: int,
-    new_tokens: int,
+    avoided: np.ndarray,
+    penalty: float,
 ) -> list[list[Found]]:
-    """`advance` takes (images, captions) of tokens, both states, and the token that must come next."""
+    """`advance` takes (images, captions) of tokens, both states, and the token that must come next.
+
+    `avoided` is (images, earlier captions, new tokens). A token pays `penalty` for each in its place.
+    """
     count = len(next(iter(shared.values())))
     scores = np.zeros((count, 1), np.float32)
     for token, following in pairwise(prompt):
@@ -41,21 +45,24 @@ def beam_search(
     results: list[list[Found]] = [[] for _ in range(count)]
     active, finished = np.arange(count), np.zeros((count, 1), bool)
     history = np.tile(np.array(prompt), (count, 1, 1))
-    for left in reversed(range(new_tokens)):
+    paid = np.zeros((count, 1), np.float32)
+    for place in range(avoided.shape[-1]):
         step, (images, width) = advance(history[..., -1], shared, past, 0), scores.shape
         best, tokens = (each.reshape(images, width, -1) for each in step[:2])
         best[finished], tokens[finished] = -np.inf, end
         best[finished, 0] = 0  # a finished caption has one way on, at no cost
-        candidates = (scores[..., None] + best).reshape(images, -1)
+        costs = np.float32(penalty) * (tokens[..., None] == avoided[active, None, None, :, place]).sum(-1)
+        candidates = (scores[..., None] + best - costs.astype(np.float32)).reshape(images, -1)
         chosen = np.argsort(-candidates, axis=1, kind="stable")[:, :beams]
         parents, own = chosen // best.shape[-1], np.arange(images)[:, None]
         scores, tokens = candidates[own, chosen], tokens.reshape(images, -1)[own, chosen]
+        paid = paid[own, parents] + costs.reshape(images, -1)[own, chosen]
         history, finished = np.concatenate([history[own, parents], tokens[..., None]], axis=-1), tokens == end
 
         # Scores only fall, so nothing can overtake leaders that have finished.
-        done = finished[:, :returned].all(1) | (not left)
+        done = finished[:, :returned].all(1) | (place + 1 == avoided.shape[-1])
         for row in done.nonzero()[0]:
-            rows = zip(history[row, :returned, 1:].tolist(), scores[row].tolist(), strict=False)
+            rows = zip(history[row, :returned, 1:].tolist(), (scores + paid)[row].tolist(), strict=False)
             results[active[row]] = [Found(_up_to(end, each), score) for each, score in rows]
         if done.all():
             break
@@ -63,7 +70,9 @@ def beam_search(
         past = {name: array[rows_kept] for name, array in step.past.items()}
         if done.any():
             shared = {name: array[~done] for name, array in shared.items()}
-            active, history, scores, finished = (each[~done] for each in (active, history, scores, finished))
+            active, history, scores, paid, finished = (
+                each[~done] for each in (active, history, scores, paid, finished)
+            )
     return results
 
 

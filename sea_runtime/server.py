@@ -70,6 +70,7 @@ def build_app(
     token: str | None = None,
     batch_size: int | None = None,
 ) -> FastAPI:
+    captioner.try_out(defaults)
     metrics, accepted = _Metrics(), set[int]()
     metrics.queue.set_function(lambda: len(accepted))
     batcher = Batcher(captioner, batch_size or captioner.batch_size, metrics.batches.observe)
@@ -98,9 +99,7 @@ def build_app(
             raise HTTPException(413, f"The image is over the limit of {limits.megapixels} million pixels.")
         if (captions := await batcher.caption(image, decoding, request.is_disconnected)) is None:
             raise ClientDisconnect
-        return [
-            {"generated_text": c.text} | ({} if c.score is None else {"score": c.score}) for c in captions
-        ]
+        return [{"generated_text": each.text} | each.figures for each in captions]
 
     @app.post("/", summary="Caption an image", openapi_extra=_documentation())
     async def caption(request: Request) -> list[dict[str, str | float]]:

@@ -153,6 +153,20 @@ class _Optimisation(Section):
     )
 
 
+class _TowerTuning(Section):
+    """tuning the tower, which is otherwise frozen"""
+
+    tune_tower_layers: Annotated[int, NOT_NEGATIVE] | None = setting(
+        None, "train its last N blocks; the rest is still cached", published=True
+    )
+    tower_lora_rank: Annotated[int, NOT_NEGATIVE] | None = setting(
+        None, "or train all of it through LoRA of this rank, such as 8, with no cache", published=True
+    )
+    tower_learning_rate: Positive | None = setting(
+        None, "default: a tenth of --learning_rate, or all of it for LoRA", published=True
+    )
+
+
 class _CrossEntropy(Section):
     """cross-entropy"""
 
@@ -161,6 +175,12 @@ class _CrossEntropy(Section):
     )
     captions_per_image: Count | None = setting(
         None, "use this many of an image's captions in each epoch (default: all)", stage="xe", published=True
+    )
+    scheduled_sampling: Share | None = setting(
+        None,
+        "the most of its input words that the model writes itself; the share grows by 0.05 an epoch",
+        stage="xe",
+        published=True,
     )
     label_smoothing_factor: Share = setting(
         0.0, "the share of each target spread over the vocabulary", stage="xe", published=True
@@ -175,6 +195,12 @@ class _SelfCritical(Section):
         "eos, camel, clean, or your own as module:function or file.py:function",
         stage="scst",
         published=True,
+    )
+    match_weight: NotNegative | None = setting(
+        None, "add this much of the match score, 0 to 1, to the reward", stage="scst", published=True
+    )
+    match_encoder: str | None = setting(
+        None, "a CLIP or SigLIP model for it (default: base's SigLIP)", stage="scst", published=True
     )
     search: Literal["beam", "sample"] = setting(
         "beam", "how each image's captions are found", stage="scst", published=True
@@ -204,6 +230,9 @@ class _Validation(Section):
         "auto", "how captions are split into words for CIDEr"
     )
     per_device_eval_batch_size: Count = setting(50, "images captioned at once", harmless=True)
+    metric_for_best_model: Literal["cider", "bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l"] = setting(
+        "cider", "the validation score that chooses the run's model"
+    )
     keep: Literal["best", "teacher", "student"] = setting("best", "the network that becomes the run's model")
     patience: Count = setting(5, "stop after this many validations without a new best")
     save_steps: Count = setting(1000, "also checkpoint this often, between validations", harmless=True)
@@ -262,6 +291,7 @@ class Settings(
     _Run,
     _Sentences,
     _Optimisation,
+    _TowerTuning,
     _CrossEntropy,
     _SelfCritical,
     _Teacher,
@@ -284,9 +314,21 @@ class Settings(
             raise ValueError(
                 "`teacher_decay=0` means no teacher. Add `distillation_weight=0` `keep='student'`."
             )
+        if self.tune_tower_layers and self.tower_lora_rank:
+            raise ValueError("Give `tune_tower_layers` or `tower_lora_rank`, and not both.")
+        if self.tower_learning_rate and not self.tunes_tower:
+            raise ValueError("`tower_learning_rate` does nothing alone. Add `tune_tower_layers=2`.")
         if self.push_to_hub is None and self.given(*Publishing.model_fields):
             raise ValueError("The settings for the Hub do nothing alone. Add `push_to_hub=True`.")
         return self
+
+    @property
+    def tunes_tower(self) -> bool:
+        return bool(self.tune_tower_layers or self.tower_lora_rank)
+
+    @property
+    def tower_rate(self) -> float:
+        return self.tower_learning_rate or self.learning_rate * (1 if self.tower_lora_rank else 0.1)
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}

@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -127,6 +128,29 @@ def browser():
         pytest.skip("chromium is not on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET_FLAGS)
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """Through Marionette, since Playwright drives only its own build."""
+    if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.skip("firefox is not on PATH")
+    marionette = pytest.importorskip("marionette_driver.marionette")
+    with socket.socket() as closed:  # all but this machine's own pages go to a proxy that does not listen
+        closed.bind(("127.0.0.1", 0))
+        prefs = {"network.proxy.type": 1, "network.proxy.failover_direct": False} | {
+            f"network.proxy.{kind}{part}": value
+            for kind in ("http", "ssl")
+            for part, value in zip(("", "_port"), closed.getsockname(), strict=True)
+        }
+        driver = marionette.Marionette(
+            bin=program, port=0, headless=True, prefs=prefs, gecko_log=str(tmp_path / "gecko.log")
+        )
+        driver.start_session()
+        driver.timeout.implicit = 60
+        yield driver
+        driver.quit(in_app=False)
+        driver.cleanup()
 
 
 @pytest.fixture

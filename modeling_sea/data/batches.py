@@ -82,6 +82,7 @@ class ReferenceBatches:
         return {
             "images": {name: torch.cat([each[name] for each in loaded]) for name in loaded[0]},
             "references": list(references),
+            "paths": [self.images[row] if row < len(self.images) else None for row in share.rows or [0]],
             "unused": not share.rows,
         }
 

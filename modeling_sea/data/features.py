@@ -21,7 +21,7 @@ from modeling_sea.files.locks import locked
 from modeling_sea.files.prefetch import in_batches, map_ahead
 from modeling_sea.model.archives import split_path
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.fingerprint import fingerprint
+from modeling_sea.model.fingerprint import fingerprint, tensors_fingerprint
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.vision_tower import VisionTower
 from modeling_sea.model.weight_files import save_tensors
@@ -50,7 +50,7 @@ class Pixels:
 
 
 class FeatureCache:
-    """Float16 features in memory-mapped shards.
+    """Float16 features in memory-mapped shards. For a tower that is being tuned, those of its trunk.
 
     A shard appears whole or not at all and never changes, so filling resumes where it stopped, and
     any number of processes and runs can share a cache.
@@ -60,11 +60,31 @@ class FeatureCache:
         self.tower, self.pixels = tower, pixels
         self.bf16 = bf16  # the tower's arithmetic
         steps = list(pixels.processor.pixel_settings.values())
-        identity = [_PIXELS_VERSION, steps, tower.name, tower.pooling, fingerprint(tower)]
-        identity += ["embedding"] * tower.gives_embedding
+        self.key, self._run = (
+            ("trunk_states", tower.trunk) if tower.tail_blocks else ("image_features", tower)
+        )
+        if tower.tail_blocks:
+            frozen = (each for name, each in tower.state_dict().items() if name not in tower.tuned_names)
+            identity = [
+                _PIXELS_VERSION,
+                steps,
+                tower.name,
+                "trunk",
+                tower.tail_blocks,
+                tensors_fingerprint(frozen),
+            ]
+        else:
+            identity = [_PIXELS_VERSION, steps, tower.name, tower.pooling, fingerprint(tower)]
+            identity += ["embedding"] * tower.gives_embedding
         self.folder = root / (short_digest(identity) + "-bf16" * bf16 + "-mirrored" * pixels.mirrored)
-        self.bytes_per_image = 2 * tower.cells * tower.architecture["feature_size"]
         self._places: dict[str, tuple[Path, str]] = {}  # image file -> its shard and its key there
+
+    @property
+    def bytes_per_image(self) -> int:
+        tower, side = self.tower, self.tower.architecture["image_size"]
+        if tower.tail_blocks:
+            return 2 * tower.trunk(next(tower.parameters()).new_zeros(1, 3, side, side)).numel()
+        return 2 * tower.cells * tower.architecture["feature_size"]
 
     def missing(self, images: Sequence[str]) -> list[str]:
         """Look these images up, and return those that have no features yet."""
@@ -117,13 +137,16 @@ class FeatureCache:
             features: dict[str, Tensor] = {}
             for batch in batches:
                 keys, pixels = zip(*batch, strict=True)
-                with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
-                    grids = tower(torch.stack(pixels).to(device)).to("cpu", torch.float16)
+                with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+                    grids = self._run(torch.stack(pixels).to(device)).to("cpu", torch.float16)
                 if not grids.isfinite().all():
                     raise SEAError(
                         f"{tower.name} gives features beyond float16. Pass `cache_features=False`."
                     )
-                features |= {key: grid.clone() for key, grid in zip(keys, grids, strict=True)}
+                features |= {
+                    key: grid.clone(memory_format=torch.contiguous_format)
+                    for key, grid in zip(keys, grids, strict=True)
+                }
             self.store(features)
         return faults
 
@@ -137,7 +160,7 @@ class FeatureCache:
             shard, key = self._places[image]
             with safe_open(shard, "np") as stored:  # closed at once, so that memory stays flat
                 grids.append(torch.from_numpy(stored.get_tensor(key)))
-        return {"image_features": torch.stack(grids)}
+        return {self.key: torch.stack(grids)}
 
 
 def filled_alone(cache: Path) -> AbstractContextManager[None]:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ from modeling_sea.data.annotations import Pairs, data_name
 from modeling_sea.data.readers.sources import Source
 from modeling_sea.data.settings_check import checked
 from modeling_sea.data.splits import split_name
+from modeling_sea.evaluation.image_scores import ImageScores
 from modeling_sea.evaluation.records import ScoreKeeper
 from modeling_sea.evaluation.result import Evaluation, Subject, assess, claimed_output, describe_overlap
 from modeling_sea.evaluation.trained_splits import read_as_trained, stored_trained_images
@@ -20,7 +22,10 @@ from modeling_sea.files.prefetch import with_progress
 from modeling_sea.inference.devices import choose_device
 from modeling_sea.inference.loading import locate_model, open_captioner, without_loading_bars
 from modeling_sea.inference.streaming import TorchCaptioner
+from modeling_sea.metrics.diversity import diversity
+from modeling_sea.metrics.scoring import Scores
 from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.model.caption_text import Caption
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.hub_export import find_processor
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
@@ -51,6 +56,13 @@ def evaluate(
     tokenization: str = "auto",
     meteor: bool = False,
     spice: bool = False,
+    match: bool = False,
+    ref_match: bool = False,
+    match_encoder: str | None = None,
+    objects: Name | None = None,
+    synonyms: Name | None = None,
+    top: int | None = None,
+    diversity_penalty: float | None = None,
     output_dir: Name | Callable[[list[str]], Path] | None = None,
     overwrite: bool = False,
     keep_scores: bool = False,
@@ -63,12 +75,18 @@ def evaluate(
         data: Whatever `load_captions` takes or gives.
         split: A split's name, or "all".
         processor: For a loaded model. By default, the one that was saved beside it.
+        match: Add CLIPScore, by `match_encoder`. `ref_match` adds RefCLIPScore too.
+        objects: Add CHAIR, from this file of each image's objects, and the words for them in `synonyms`.
+        top: Also score this many captions of each image, and how much they differ.
         output_dir: Where to write the predictions and the report, which is checked before the work begins.
             A function may make the folder from the names of the model, the data and the split.
         keep_scores: Add the scores to the folder that `model` names, for its card.
         options: The data flags by name, such as `images="photos"`.
     """
-    decoding, reading = Decoding(num_beams, max_new_tokens, float32=float32), checked(DataOptions, options)
+    decoding = Decoding(
+        num_beams, max_new_tokens, top=top, float32=float32, diversity_penalty=diversity_penalty
+    )
+    reading = checked(DataOptions, options)
     if isinstance(model, Pipeline):
         model, processor = model.model, processor or model.processor
     if isinstance(model, SEAForImageCaptioning):
@@ -80,6 +98,7 @@ def evaluate(
     annotations = read_as_trained(data, reading, trained)
     pairs = annotations.usable([split], skip_bad).pairs(split)
     choose_tokenizer(tokenization, pairs.captions)
+    more = ImageScores(match, ref_match, match_encoder, objects, synonyms, reading.encoding, device)
     name = " + ".join(data_name(each) if each else "The model" for each in locations or trained)
 
     with ExitStack() as stack:
@@ -92,11 +111,13 @@ def evaluate(
             captioner: Captioner = _as_it_is(model, processor, device)
         else:
             captioner = open_captioner(locations, device, provider)
-        results = captioner.stream(pairs.images, decoding, batch_size=batch_size)
+        asked = replace(decoding, confidence=bool(captioner.confidence))
+        results = captioner.stream(pairs.images, asked, batch_size=batch_size)
         pairs, captions = _readable(pairs, with_progress(results, len(pairs.images)), skip_bad)
         subject = Subject(annotations.name, split_name(split), pairs)
         scoring = {"tokenization": tokenization, "meteor": meteor, "spice": spice}
-        evaluation = assess(captioner, subject, captions, decoding, name, **scoring)
+        evaluation = assess(captioner, subject, [own[0].text for own in captions], decoding, name, **scoring)
+        evaluation = evaluation.with_scores(_further_scores(evaluation.scores, pairs, captions, more))
         logger.log(
             logging.WARNING if evaluation.trained_on else logging.INFO, describe_overlap(evaluation.record)
         )
@@ -107,18 +128,27 @@ def evaluate(
     return evaluation
 
 
+def _further_scores(scores: Scores, pairs: Pairs, captions: list[list[Caption]], more: ImageScores) -> Scores:
+    if len(captions[0]) > 1:
+        texts = [[each.text for each in own] for own in captions]
+        scores = scores.plus(diversity(texts, pairs.captions, scores.tokenization), captions=texts)
+    if captions[0][0].confidence is not None:
+        scores = scores.plus({}, confidence=[own[0].confidence for own in captions])
+    return more.add_to(scores, pairs, [own[0].text for own in captions])
+
+
 def _as_it_is(model: SEAForImageCaptioning, processor: SEAProcessor | None, device: str | None) -> Captioner:
     if model.tower is None or not (processor := processor or find_processor(model, token=None)):
         raise SEAError("This model has no vision tower: it takes image features, not images.")
     return TorchCaptioner(model.to(choose_device(device)) if device else model, processor)
 
 
-def _readable(pairs: Pairs, results: Iterable[Result], skip_bad: bool) -> tuple[Pairs, list[str]]:
+def _readable(pairs: Pairs, results: Iterable[Result], skip_bad: bool) -> tuple[Pairs, list[list[Caption]]]:
     """Damage past an image's header comes to light only here."""
     captions, unreadable = [], set()
     for result in results:
         if not result.error:
-            captions.append(result.captions[0].text)
+            captions.append(result.captions)
         elif skip_bad:
             logger.warning(f"`skip_bad=True` leaves out an image: {result.error!r}")
             unreadable.add(result.image)

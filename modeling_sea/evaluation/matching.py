@@ -5,12 +5,14 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from modeling_sea.data.annotations import Annotations
+from modeling_sea.data.annotations import Annotations, Pairs
 from modeling_sea.data.faults import MAX_CAPTION_CHARACTERS
+from modeling_sea.data.image_names import ImageFinder
 from modeling_sea.data.readers.columns import OTHER_NAME, SURE_ID, VAGUE_ID
+from modeling_sea.evaluation.image_scores import ImageScores
 from modeling_sea.evaluation.predictions import Predictions, read_predictions
 from modeling_sea.metrics.scoring import Scores, score_captions
 from modeling_sea.model.errors import SEAError
@@ -27,6 +29,7 @@ class Matched:
     images: list[str]
     captions: list[str]
     references: list[list[str]]
+    ids: list[str]
     split: str | None  # None when the images are not of one split
 
 
@@ -37,7 +40,7 @@ def match_predictions(
     rows = annotations.dataset.to_list()
     chosen = set(annotations.split(split).unique("split")) if split else set()
     wanted = {index for index, row in enumerate(rows) if not chosen or row["split"] in chosen}
-    finder = _ImageFinder(rows, annotations.aliases(), wanted)
+    finder = _RowFinder(rows, annotations.aliases(), wanted)
     names = _names_by_row(predictions, finder, rows, subset)
 
     chosen = chosen or _covered_split(predictions, set(names), rows, annotations.splits_given)
@@ -66,6 +69,7 @@ def match_predictions(
         images=[rows[index]["image"] for index in scored],
         captions=[predictions.captions[names[index]] for index in scored],
         references=[rows[index]["captions"] for index in scored],
+        ids=[rows[index]["image_id"] for index in scored],
         split=split,
     )
 
@@ -77,6 +81,7 @@ def score_files(
     *,
     subset: bool = False,
     baseline: str | None = None,
+    more: ImageScores | None = None,
     **scoring: Any,
 ) -> tuple[list[Scores], str | None]:
     """The scores of a file of captions and of any `baseline`, and the split that they are of."""
@@ -86,7 +91,25 @@ def score_files(
     for file, system in zip(files, systems, strict=True):
         _check_lengths(file.path, system.images, ([caption] for caption in system.captions))
     _check_lengths(annotations.source, systems[0].images, systems[0].references)
-    return [score_captions(each.captions, each.references, **scoring) for each in systems], systems[0].split
+    pairs, more = Pairs(systems[0].images, systems[0].ids, systems[0].references), more or ImageScores()
+    found = [
+        more.add_to(score_captions(each.captions, each.references, **scoring), pairs, each.captions)
+        for each in systems
+    ]
+    return found, systems[0].split
+
+
+def score_without_references(predictions: str, images: str | None, more: ImageScores) -> Scores:
+    """The images are found as the file names them, from the working folder or from `images`."""
+    file, finder = read_predictions(predictions), ImageFinder.beneath(Path(), images)
+    names, captions = (
+        [finder.tidy(file.file_names.get(name, name)) for name in file.captions],
+        [*file.captions.values()],
+    )
+    _check_lengths(file.path, names, ([caption] for caption in captions))
+    paths = [found[0] if len(found := finder.find(name)) == 1 else name for name in names]
+    pairs = Pairs(paths, [*file.captions], [[] for _ in paths])
+    return more.add_to(Scores({}, [], "", []), pairs, captions)
 
 
 def _check_lengths(source: object, images: list[str], captions: Iterable[list[str]]) -> None:
@@ -107,7 +130,7 @@ def _check_same_images(system: Matched, baseline: Matched) -> None:
 
 
 def _names_by_row(
-    predictions: Predictions, finder: "_ImageFinder", rows: list[dict], subset: bool
+    predictions: Predictions, finder: "_RowFinder", rows: list[dict], subset: bool
 ) -> dict[int, str]:
     names: dict[int, str] = {}
     unknown = []
@@ -154,7 +177,7 @@ def _describe(row: dict) -> str:
     return f"{row['image_id']!r} ({_parts(row['image'])[0]})"
 
 
-class _ImageFinder:
+class _RowFinder:
     """Finds rows by any id or URL, else by file name, else by file name without its extension."""
 
     def __init__(self, rows: list[dict], aliases: list[set[tuple[int, str]]], preferred: set[int]) -> None:

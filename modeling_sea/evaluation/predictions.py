@@ -74,7 +74,7 @@ def read_predictions(path: str | Path) -> Predictions:
 
 
 def _entry(place: str, record: Any) -> tuple[str, str | None]:
-    """The image and its caption, which is None where captioning failed."""
+    """The image and its caption, which is None where captioning failed or it was held back."""
     fields = {key.strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
     name = next((fields[key] for key in _IMAGE_KEYS if fields.get(key) not in (None, "")), None)
     if isinstance(name, float) and name.is_integer():  # as pandas writes a column of ids that had a gap
@@ -82,7 +82,7 @@ def _entry(place: str, record: Any) -> tuple[str, str | None]:
     if type(name) not in (str, int):
         raise SEAError(f"{place}: {record!r:.60} names no image. {_EXPECTED}")
     caption = fields.get("caption")
-    if fields.get("error") and not caption:
+    if (fields.get("error") or fields.get("held_back")) and not caption:
         return str(name).strip(), None
     if not isinstance(caption, str):
         raise SEAError(f'{place}: "caption" must be one text, not {json.dumps(caption):.60}. {_EXPECTED}')

@@ -1,79 +1,78 @@
-"""One self-contained page with a model's scores, and its best and worst captions."""
+"""An evaluation as a page for reviewing, and as a table of each image's scores."""
 
-import base64
-import io
-import os
+import csv
 from collections.abc import Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
-import jinja2
-import numpy as np
-
 from modeling_sea.evaluation.records import ScoreRecord
-from modeling_sea.files.prefetch import map_ahead
 from modeling_sea.metrics.scoring import metric_title
-from modeling_sea.model.errors import SEAError
-from modeling_sea.model.images import open_image
+from sea_runtime.bulk.line_formats import to_cell
+from sea_runtime.review import CONFIDENCE, Figure, short_names, write_review
 
-_PHOTOS_PER_SECTION = 40  # so that the page is a few megabytes for a split of any size
-_THUMBNAIL = (400, 300)
-_BARS = 20
+_MEANINGS = {
+    "bleu": "The share of the captions' runs of up to this many words that a reference has too.",
+    "rouge": "How long a sequence of words a caption shares with a reference.",
+    "cider": "Agreement with the references, where rare words count most. Strong models get 130 on COCO.",
+    "meteor": "Agreement with the references that allows for word forms and synonyms.",
+    "spice": "Agreement with the references about objects, their attributes and their relations.",
+    "match": "How well a caption fits its image, by a dual encoder (CLIPScore). It needs no references.",
+    "ref": "The match score, blended with the caption's likeness to its nearest reference (RefCLIPScore).",
+    "chair_s": "The percentage of captions that name an object that is not there. Lower is better.",
+    "chair_i": "The percentage of named objects that are not there. They are marked below. Lower is better.",
+    "object": "The percentage of the objects that are there which the captions name.",
+    "mean": "The mean CIDEr-D of all of an image's captions, not only its first.",
+    "div": "How much an image's captions differ: their distinct pairs of words, for every 100 words.",
+}
 
 
-def render_report(
-    model_name: str, record: ScoreRecord, notes: Sequence[str], predictions: Sequence[dict[str, Any]]
-) -> str:
-    ranking = sorted(predictions, key=lambda each: -each["cider"])
+def _figure(name: str, value: str = "") -> Figure:
+    return Figure(metric_title(name), _MEANINGS.get(name) or _MEANINGS[name.partition("_")[0]], value)
 
-    def card(rank: int) -> dict[str, Any]:
-        image = ranking[rank]["image"]
-        return ranking[rank] | {
-            "rank": rank + 1,
-            "name": os.path.basename(image),
-            "thumbnail": _thumbnail(image),
-        }
 
-    sections = {
-        title: list(map_ahead(card, ranks, _PHOTOS_PER_SECTION))
-        for title, ranks in _choose_ranks(len(ranking)).items()
-        if ranks
+def _columns(prediction: dict[str, Any]) -> dict[str, Figure]:
+    known = {name: _figure(name) for name in ("cider", "match", "ref_match")} | {
+        "confidence": CONFIDENCE,
+        "invented": Figure("Invented objects", "How many objects the caption names that are not there."),
     }
-    source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    cider = [each["cider"] for each in ranking]
-    counts, edges = np.histogram(cider, _BARS, (0, max(*cider, 1)))
-    return template.render(
-        model=model_name,
-        record=record,
-        title=metric_title,
-        notes=notes,
-        distinct=len({each["caption"] for each in ranking}) / len(ranking),
-        bars=list(zip(counts.tolist(), edges[:-1], edges[1:], strict=True)),
-        sections=sections,
-    )
+    return {name: figure for name, figure in known.items() if name in prediction}
 
 
-def _choose_ranks(count: int) -> dict[str, list[int]]:
-    """From each end inward, and then an even sample of the rest, as the ends alone would mislead."""
-    best = min(_PHOTOS_PER_SECTION, -(-count // 3))
-    worst = min(best, count - best)
-    rest = range(best, count - worst)
-    shown = min(_PHOTOS_PER_SECTION, len(rest))
-    return {
-        "Best": list(range(best)),
-        "Worst": list(range(count - 1, count - 1 - worst, -1)),
-        "In between": [rest[(2 * step + 1) * len(rest) // (2 * shown)] for step in range(shown)],
-    }
+def write_report(
+    path: Path, model: str, record: ScoreRecord, notes: Sequence[str], predictions: Sequence[dict[str, Any]]
+) -> None:
+    distinct = len({each["caption"] for each in predictions}) / len(predictions)
+    figures = [_figure(name, f"{value:.2f}") for name, value in record.metrics.items()]
+    figures += [
+        Figure(
+            "Bad endings", 'Captions that stop in mid-phrase, as at "with a".', f"{record.bad_endings:.1%}"
+        ),
+        Figure("Distinct captions", "If it is low, many images get the same caption.", f"{distinct:.0%}"),
+    ]
+    if record.trained_on is not None:
+        meaning = "Scores on these are higher than on new images."
+        figures.append(Figure("Images that it trained on", meaning, f"{record.trained_on:,}"))
+    about = {"Split": record.split, "Tokenization": record.tokenization} | record.decoding
+    notes = [" · ".join([*(f"{name}: {value}" for name, value in about.items()), "Scores ×100"]), *notes]
+    items = [
+        each | {"marks": [m[1:] for m in each["invented"]], "invented": len(each["invented"])}
+        if "invented" in each
+        else each
+        for each in predictions
+    ]
+    write_review(path, f"{model} on {record.data}", items, _columns(predictions[0]), figures, notes)
 
 
-def _thumbnail(image: str) -> str | None:
-    try:
-        picture = open_image(image)
-    except SEAError:  # it was moved while the model worked
-        return None
-    picture.thumbnail(_THUMBNAIL)
-    picture.info = {}  # Pillow would copy a JPEG's comment
-    encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=72)
-    return base64.b64encode(encoded.getvalue()).decode()
+def write_table(path: Path, predictions: Sequence[dict[str, Any]]) -> None:
+    columns, names = _columns(predictions[0]), short_names([each["image"] for each in predictions])
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(["image", "caption", *columns])
+        for name, each in zip(names, predictions, strict=True):
+            cells = (
+                to_cell(", ".join(mention.name for mention in each[key]))
+                if key == "invented"
+                else round(each[key], 4)
+                for key in columns
+            )
+            table.writerow([to_cell(name), to_cell(each["caption"]), *cells])

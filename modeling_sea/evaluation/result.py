@@ -12,7 +12,7 @@ from modeling_sea.data.annotations import Pairs
 from modeling_sea.data.features import short_digest
 from modeling_sea.evaluation.predictions import write_predictions
 from modeling_sea.evaluation.records import ScoreRecord
-from modeling_sea.evaluation.report import render_report
+from modeling_sea.evaluation.report import write_report, write_table
 from modeling_sea.evaluation.trained_splits import digests_of
 from modeling_sea.files.atomic import staged
 from modeling_sea.files.locks import locked
@@ -23,7 +23,7 @@ from modeling_sea.metrics.scoring import Scores, metric_title, score_captions
 from modeling_sea.model.trained_images import TRAINED_IMAGES_FILE
 from sea_runtime.captioner import Captioner, Decoding
 
-PREDICTIONS_FILE, REPORT_FILE = "predictions.json", "report.html"
+PREDICTIONS_FILE, REPORT_FILE, TABLE_FILE = "predictions.json", "report.html", "image_scores.csv"
 
 
 @dataclass(frozen=True)
@@ -56,23 +56,37 @@ class Evaluation:
     @property
     def metrics(self) -> dict[str, float]:
         """×100, as papers print them."""
-        return self.record.metrics
+        return self.scores.metrics
 
     @property
     def trained_on(self) -> int | None:
         """How many of the images the model had learned from. None if it does not record that."""
         return self.record.trained_on
 
+    def with_scores(self, scores: Scores) -> "Evaluation":
+        """The record keeps only those that need nothing but references."""
+        predictions = [
+            each | {name: values[index] for name, values in scores.per_image.items()}
+            for index, each in enumerate(self.predictions)
+        ]
+        return replace(self, scores=scores, predictions=predictions)
+
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Write `predictions.json` and `report.html`, and return the report's path."""
+        """Write `predictions.json`, `image_scores.csv` and `report.html`, and return the report's path."""
         with claimed_output(Path(folder), overwrite):
             return self.write(Path(folder))
 
     def write(self, folder: Path) -> Path:
-        """Both files or neither, in a folder that has been claimed."""
-        page = render_report(self.model, self.record, self.scores.notes, self.predictions)
-        with staged(folder / REPORT_FILE) as partial:
-            partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+        """All the files or none, in a folder that has been claimed."""
+        with staged(folder / REPORT_FILE) as page, staged(folder / TABLE_FILE) as table:
+            write_report(
+                page,
+                self.model,
+                replace(self.record, metrics=self.metrics),
+                self.scores.notes,
+                self.predictions,
+            )
+            write_table(table, self.predictions)
             self.write_predictions(folder / PREDICTIONS_FILE)
         return folder / REPORT_FILE
 
@@ -97,7 +111,7 @@ class Evaluation:
 @contextmanager
 def claimed_output(folder: Path, overwrite: bool) -> Iterator[None]:
     def check() -> None:
-        for name in (PREDICTIONS_FILE, REPORT_FILE):
+        for name in (PREDICTIONS_FILE, REPORT_FILE, TABLE_FILE):
             prepare(folder / name, "output_dir", overwrite)
 
     check()  # before the lock, so that a refusal leaves nothing behind

@@ -14,6 +14,7 @@ from modeling_sea.files.atomic import check_unused, new_folder, write_json
 from modeling_sea.hub.exported_card import write_exported_card
 from modeling_sea.inference.loading import load_models
 from modeling_sea.inference.streaming import TorchCaptioner
+from modeling_sea.model.confidence import save_confidence
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.hub_export import public_tower
 from modeling_sea.model.hub_upload import Publication
@@ -89,6 +90,7 @@ def export_model(
         source.processor.tokenizer.backend_tokenizer.save(str(partial / "tokenizer.json"))
         write_json(partial / MANIFEST, _manifest(source, partial, int8))
         source.trained_images.save(partial)
+        save_confidence(source.confidence, partial)
         agreement = _compare(source, ExportedCaptioner(partial))
         if not agreement.gap <= _LARGEST_GAP[int8]:
             remedy = " Leave out `int8=True`." * int8

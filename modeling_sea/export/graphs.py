@@ -19,7 +19,7 @@ _IMAGES, _BEAMS, _PAST = 2, 3, 2  # to trace with. torch would fix a size of 0 o
 
 
 class _Start(nn.Module):
-    """Pixels in. Out come what all of an image's captions share, and then one caption's first state."""
+    """Pixels in. Out come what an image's captions share, one caption's first state, and its summary."""
 
     def __init__(self, model: SEAForImageCaptioning, shared: list[str], own: dict[str, Tensor]) -> None:
         super().__init__()
@@ -27,14 +27,15 @@ class _Start(nn.Module):
         self.own = {name: tensor.shape[1:] for name, tensor in own.items()}
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        per_image = self.model.decoder.start(self.model.encode(pixels)).per_image
+        features = self.model.features(pixels)
+        per_image = self.model.decoder.start(self.model.encode(image_features=features)).per_image
         first = [
             per_image["first"]
             if name == "hidden"
             else pixels.new_zeros(pixels.shape[0], shape[0], 0, shape[2])
             for name, shape in self.own.items()
         ]
-        return [*(per_image[name] for name in self.shared), *first]
+        return [*(per_image[name] for name in self.shared), *first, self.model.summarise(features)]
 
 
 class _Step(nn.Module):
@@ -77,7 +78,7 @@ def trace(model: SEAForImageCaptioning) -> tuple[onnx.ModelProto, onnx.ModelProt
     past_names, next_names = ([f"{kind}.{name}" for name in own] for kind in ("past", "next"))
 
     start = _Start(model, shared, state.per_caption)
-    encoder = _to_onnx(start, (pixels,), ["pixels"], [*shared_names, *past_names], [[0]])
+    encoder = _to_onnx(start, (pixels,), ["pixels"], [*shared_names, *past_names, "summary"], [[0]])
     inputs = tokens, [state.per_image[name].contiguous() for name in shared], list(state.per_caption.values())
     axes = [[0, 1], [[0]] * len(shared), [[0] if name == "hidden" else [0, 2] for name in own]]
     names = ["tokens", *shared_names, *past_names], ["log_probabilities", *next_names]

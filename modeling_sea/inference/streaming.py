@@ -25,6 +25,7 @@ class TorchCaptioner(Captioner):
     def __init__(self, model: SEAForImageCaptioning, processor: SEAProcessor) -> None:
         self.model, self.processor, self.trained_images = model, processor, model.trained_images
         self.most_tokens, on_cpu = model.config.max_position_embeddings, model.device.type == "cpu"
+        self.confidence = model.confidence
         self.batch_size = 16 if on_cpu else 64
         # OpenMP's threads all wait for any one that has lost its core.
         self.takes_turns = on_cpu and torch.get_num_threads() >= usable_cores()
@@ -63,7 +64,8 @@ class TorchCaptioner(Captioner):
     def caption_inputs(self, inputs: Mapping[str, Tensor], decoding: Decoding) -> list[list[Caption]]:
         """One batch of pixels or features, without dropout and at the device's precision."""
         options: dict[str, Any] = decoding.given(self.own_settings["num_beams"])
-        options.pop("float32", None)
+        for name in ("float32", "min_confidence"):
+            options.pop(name, None)
         if options.pop("top", None):
             options |= {"num_return_sequences": decoding.top, "with_scores": True}
         was_training = self.model.training

@@ -1,8 +1,9 @@
 """Scores one caption per image against that image's references."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from modeling_sea.metrics.bleu import bleu, bleu_statistics
 from modeling_sea.metrics.cider import cider_d
@@ -14,6 +15,16 @@ from modeling_sea.metrics.tokenization import choose_tokenizer
 from modeling_sea.model.errors import SEAError
 
 _FEW_IMAGES = 100
+_TITLES = {
+    "cider": "CIDEr-D",
+    "match": "Match",
+    "ref_match": "RefMatch",
+    "chair_s": "CHAIR-s",
+    "chair_i": "CHAIR-i",
+    "object_recall": "Recall",
+    "mean_cider": "AvgCIDEr",
+    "div_2": "Div-2",
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,19 @@ class Scores:
     tokenization: str
     notes: list[str]  # what a reader of the scores should know, such as why one is missing
     statistics: dict[str, Statistic] = field(default_factory=dict, repr=False, compare=False)
+    per_image: dict[str, list[Any]] = field(
+        default_factory=dict, repr=False
+    )  # such as `match` and `invented`
+    match_encoder: str | None = None
+
+    def plus(self, statistics: dict[str, Statistic], notes: Sequence[str] = (), **per_image: Any) -> "Scores":
+        return replace(
+            self,
+            metrics=self.metrics | {name: each.score() for name, each in statistics.items()},
+            notes=[*self.notes, *notes],
+            statistics=self.statistics | statistics,
+            per_image=self.per_image | per_image,
+        )
 
 
 def score_captions(
@@ -64,7 +88,7 @@ def score_captions(
 
 
 def metric_title(name: str) -> str:
-    return "CIDEr-D" if name == "cider" else name.upper().replace("_", "-")
+    return _TITLES.get(name) or name.upper().replace("_", "-")
 
 
 def check_references(references: Sequence[Sequence[str]]) -> None:

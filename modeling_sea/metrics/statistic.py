@@ -17,6 +17,11 @@ class Statistic:
         values = np.asarray(scores, dtype=float)
         return cls(np.column_stack([values, np.ones_like(values)]), _ratio)
 
+    @classmethod
+    def ratio_of(cls, rows: np.ndarray) -> "Statistic":
+        """Each image's count, and what it is out of."""
+        return cls(rows, _ratio)
+
     def score(self) -> float:
         """The score of all the images, ×100 as papers print it."""
         return 100 * float(self.from_totals(self.rows.sum(axis=0)))
@@ -27,4 +32,4 @@ class Statistic:
 
 
 def _ratio(totals: np.ndarray) -> np.ndarray:
-    return totals[..., 0] / totals[..., 1]
+    return totals[..., 0] / np.maximum(totals[..., 1], 1)

@@ -21,6 +21,12 @@ class Caption(NamedTuple):
     tokens: list[int]  # without the start token; with the end token, unless the length limit came first
     finished: bool
     score: float | None = None  # summed log-probability
+    confidence: float | None = None
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Those that were asked for."""
+        return {name: value for name in ("score", "confidence") if (value := getattr(self, name)) is not None}
 
 
 class Wording(NamedTuple):

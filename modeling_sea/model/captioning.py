@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import LogitsProcessor, LogitsProcessorList
 
 from .caption_search import real_tokens
 from .caption_text import Caption, Wording, repeats_itself
+from .confidence import NOT_FITTED
 from .errors import SEAError
 from .processing_sea_caption import SEAProcessor
 
@@ -17,8 +20,15 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
+def for_several_passes(model: Any, images: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A frozen tower runs once. One that is being tuned runs in each network's own pass."""
+    if model.tower is not None and model.tower.tuned_names:
+        return {name: to_device(each, model.device) for name, each in images.items()}
+    return {"image_features": features_of(model, images)}
+
+
 def features_of(model: Any, images: Mapping[str, Tensor]) -> Tensor:
-    """The tower's output on the model's device. `images` holds `pixel_values` or `image_features`."""
+    """The tower's output on the model's device. `images` holds one argument of `model.features`."""
     return model.features(**{name: to_device(each, model.device) for name, each in images.items()})
 
 
@@ -32,10 +42,14 @@ def caption_batch(
     prepend: str | None = None,
     append: str | None = None,
     with_scores: bool = False,
+    confidence: bool = False,
     sentence_case: bool = False,
+    diversity_penalty: float | None = None,
     **generate_options: Any,
 ) -> list[list[Caption]]:
     """Each image's captions, best first. The model sees `prefix`, but not `prepend` or `append`."""
+    if confidence and not model.confidence:
+        raise SEAError(NOT_FITTED)
     features = features_of(model, images)  # once, for search and scores
     count = len(features)
     start = processor.tokenize([prefix])[0] if prefix else []
@@ -43,25 +57,69 @@ def caption_batch(
         prompt = [model.config.bos_token_id, *start]
         generate_options["decoder_input_ids"] = torch.tensor([prompt] * count, device=model.device)
     wanted = generate_options.get("num_return_sequences") or model.generation_config.num_return_sequences or 1
-    if demotes := (beams := _beams_to_rank(model, generate_options)) > 1:
-        generate_options["num_return_sequences"] = max(beams, wanted)
-    sequences = model.generate(image_features=features, **generate_options)
-    if not isinstance(sequences, Tensor):
-        raise SEAError("return_dict_in_generate cannot be used here. Call `model.generate` for its outputs.")
-
-    sequences = sequences.unflatten(0, (count, -1))
-    if demotes:
-        sequences = _repetition_last(sequences, processor)[:, :wanted]
+    if diversity_penalty:
+        sequences = _different(model, processor, features, wanted, diversity_penalty, generate_options)
+    else:
+        sequences = _best(model, processor, features, wanted, generate_options)
 
     words = Wording(prefix, processor.decode(start), sentence_case, prepend, append)
     captions = [[*map(words.of, row)] for row in read_captions(sequences[..., 1:], processor)]
-    if not with_scores:
+    if not (with_scores or confidence):
         return captions
     scores = _log_probabilities(model, features, sequences).tolist()
-    return [
+    captions = [
         [caption._replace(score=score) for caption, score in zip(*each, strict=True)]
         for each in zip(captions, scores, strict=True)
     ]
+    if confidence:
+        return model.confidence.add_to(captions, model.summarise(features).numpy(force=True), with_scores)
+    return captions
+
+
+def _best(
+    model: Any, processor: SEAProcessor, features: Tensor, wanted: int, options: dict[str, Any]
+) -> Tensor:
+    """(images, wanted, length)"""
+    beams = _beams_to_rank(model, options)
+    sequences = model.generate(
+        image_features=features, **options | {"num_return_sequences": max(beams, wanted)}
+    )
+    if not isinstance(sequences, Tensor):
+        raise SEAError("return_dict_in_generate cannot be used here. Call `model.generate` for its outputs.")
+    sequences = sequences.unflatten(0, (len(features), -1))
+    return _repetition_last(sequences, processor)[:, :wanted] if beams > 1 else sequences
+
+
+def _different(
+    model: Any,
+    processor: SEAProcessor,
+    features: Tensor,
+    wanted: int,
+    penalty: float,
+    options: dict[str, Any],
+) -> Tensor:
+    """Diverse beam search (Vijayakumar et al., 2018), with its groups of beams searched one after another."""
+    found, end = _best(model, processor, features, 1, options), model.config.eos_token_id
+    for _ in range(wanted - 1):
+        avoiding = LogitsProcessorList([*options.get("logits_processor", ()), _Avoid(found, penalty, end)])
+        new = _best(model, processor, features, 1, options | {"logits_processor": avoiding})
+        parts = [each.T for each in (*found.unbind(1), new[:, 0])]
+        found = pad_sequence(parts, padding_value=model.config.pad_token_id).permute(2, 1, 0)
+    return found
+
+
+class _Avoid(LogitsProcessor):
+    """A token pays for each earlier caption of its image that has it in the same place."""
+
+    def __init__(self, earlier: Tensor, penalty: float, end: int) -> None:
+        self.earlier, self.costs = earlier, penalty * (real_tokens(earlier, end) & (earlier != end))
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        place, beams = input_ids.shape[1], len(scores) // len(self.earlier)
+        if place >= self.earlier.shape[-1]:
+            return scores
+        tokens, costs = (each[..., place].repeat_interleave(beams, 0) for each in (self.earlier, self.costs))
+        return scores.scatter_add(1, tokens, -costs.to(scores.dtype))
 
 
 def _beams_to_rank(model: Any, options: Mapping[str, Any]) -> int:

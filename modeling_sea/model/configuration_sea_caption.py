@@ -59,6 +59,7 @@ class SEACaptionConfig(transformers.PreTrainedConfig):
         tower_architecture: What builds the tower with no download. Filled in from `vision_tower`.
         tower_source: The revision and hash of the tower's weights on the Hub. Filled in on loading them.
         store_tower: Whether saved weights include the tower's, or leave them to `tower_source`.
+        tuned_tower: Whether the tower's weights have been trained since, and so are always stored.
         memory_slots: Learned keys and values appended in each encoder layer.
         max_position_embeddings: The most tokens in a caption, the end token included.
         learn_positions: Whether the position table is trained, or stays as it was drawn.
@@ -87,6 +88,7 @@ class SEACaptionConfig(transformers.PreTrainedConfig):
     tower_architecture: dict[str, Any] | None = None
     tower_source: dict[str, str] | None = None
     store_tower: bool = True
+    tuned_tower: bool = False
 
     vocab_size: int = 49408
     d_model: int = 512

@@ -11,18 +11,23 @@ from torch import nn
 
 
 def fingerprint(*modules: nn.Module) -> str:
-    """A hash of the values, whatever their names, device and precision."""
-    return _of_tensors(tensor for module in modules for tensor in module.state_dict().values())
+    return tensors_fingerprint(tensor for module in modules for tensor in module.state_dict().values())
 
 
-def stored_fingerprint(path: Path) -> str:
-    """`weights_fingerprint`, from a file of weights."""
+def weights_fingerprint(model: Any) -> str:
+    """Of a captioner's trained weights, so that it is the same whether a frozen tower is stored or named."""
+    return fingerprint(model.encoder, model.decoder, *[model.tower] * model.config.tuned_tower)
+
+
+def stored_fingerprint(path: Path, with_tower: bool) -> str:
+    """The same, from a file of weights."""
     with safe_open(path, "pt") as stored:
-        names = [name for name in list(stored.keys()) if not name.startswith("tower.")]
-        return _of_tensors(map(stored.get_tensor, names))
+        names = [name for name in list(stored.keys()) if with_tower or not name.startswith("tower.")]
+        return tensors_fingerprint(map(stored.get_tensor, names))
 
 
-def _of_tensors(tensors: Iterable[torch.Tensor]) -> str:
+def tensors_fingerprint(tensors: Iterable[torch.Tensor]) -> str:
+    """A hash of the values, whatever their names, device and precision."""
     digests = sorted(
         hashlib.sha256(
             tensor.detach().to("cpu", torch.float32).contiguous().numpy().reshape(-1).data
@@ -30,8 +35,3 @@ def _of_tensors(tensors: Iterable[torch.Tensor]) -> str:
         for tensor in tensors
     )
     return hashlib.sha256(b"".join(digests)).hexdigest()
-
-
-def weights_fingerprint(model: Any) -> str:
-    """Of a captioner's trained weights, so that it is the same whether the tower is stored or named."""
-    return fingerprint(model.encoder, model.decoder)

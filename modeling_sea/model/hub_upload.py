@@ -11,11 +11,18 @@ from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelet
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, HTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 
+from .confidence import CONFIDENCE_FILE
 from .errors import SEAError
 from .trained_images import TRAINED_IMAGES_FILE
 
 # What an earlier model may have left in the repository, and a loader would take for this one's.
-_SUPERSEDED = ("model*.safetensors*", "processor_config.json", "tokenizer*.json", TRAINED_IMAGES_FILE)
+_SUPERSEDED = (
+    "model*.safetensors*",
+    "processor_config.json",
+    "tokenizer*.json",
+    TRAINED_IMAGES_FILE,
+    CONFIDENCE_FILE,
+)
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
 
 

@@ -1,4 +1,4 @@
-"""The captioner: a frozen tower, the memory encoder and a decoder."""
+"""The captioner: a vision tower, the memory encoder and a decoder."""
 
 import os
 import tempfile
@@ -16,6 +16,7 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, cached_file
 
+from .confidence import CONFIDENCE_FILE, Confidence, save_confidence
 from .configuration_sea_caption import SEACaptionConfig
 from .decoder_interface import AttentionRecord, Decoder, DecoderState
 from .errors import SEAError
@@ -94,6 +95,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         self.generation_config = default_generation_config(config)
         self.origin: dict[str, Any] = {}  # with `name_or_path`, where the files were loaded from
         self.trained_images = TrainedImages()
+        self.confidence: Confidence | None = None
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -118,20 +120,34 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         if isinstance(module, nn.Linear | nn.LayerNorm) and module.bias is not None:
             init.zeros_(module.bias)
 
-    def features(self, pixel_values: Tensor | None = None, image_features: Tensor | None = None) -> Tensor:
+    def features(
+        self,
+        pixel_values: Tensor | None = None,
+        image_features: Tensor | None = None,
+        trunk_states: Tensor | None = None,
+    ) -> Tensor:
         """The tower's (images, cells, feature_size). Given those instead of pixels, it only checks them."""
+        if trunk_states is not None and self.tower is not None:
+            return self.tower.tail(trunk_states)
         if (pixel_values is None) == (image_features is None):
             raise SEAError("Pass either pixel_values or image_features.")
         if image_features is None:
             if self.tower is None:
                 raise SEAError("This model has no vision tower, so it takes image_features and not images.")
             image_features = self.tower(pixel_values)
+            if image_features.requires_grad:  # it was unfrozen, perhaps by hand
+                self.config.tuned_tower = True
         if image_features.ndim != 3 or image_features.shape[-1] != self.config.feature_size:
             raise SEAError(
                 f"image_features must be (images, cells, {self.config.feature_size}), "
                 f"not {tuple(image_features.shape)}."
             )
         return image_features
+
+    def summarise(self, features: Tensor) -> Tensor:
+        """One vector for each image: its embedding or class token, or else the mean of its grid."""
+        has_token = (self.config.tower_architecture or {}).get("class_tokens")
+        return (features[:, 0] if has_token else features.mean(1)).float()
 
     def encode(self, pixel_values: Tensor | None = None, image_features: Tensor | None = None) -> Tensor:
         """The encoder's output, (images, levels, cells, d_model)."""
@@ -151,6 +167,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         output_attentions: bool | None = None,
         return_dict: bool | None = None,
         num_items_in_batch: Tensor | int | None = None,
+        trunk_states: Tensor | None = None,
         **kwargs: Any,
     ) -> SEACaptionOutput | tuple[Any, ...]:
         """
@@ -160,6 +177,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             decoder_input_ids: Shaped likewise, with the start token first. By default, from `labels`.
             real_positions: Indices into the flattened tokens that leave out the padding at the ends of
                 captions. Only those are computed, and `logits` is (positions, vocabulary).
+            trunk_states: In place of pixels, what `tower.trunk` made of them.
             num_items_in_batch: What to divide the summed loss by, if not these labels' real tokens.
         """
         if decoder_input_ids is None:
@@ -171,7 +189,9 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         if state is None and encoder_outputs is not None:
             state = self.decoder.start(encoder_outputs.hidden_states[-1])
         elif state is None:
-            state = self.decoder.start(self.encode(pixel_values, image_features))
+            state = self.decoder.start(
+                self.encoder(self.features(pixel_values, image_features, trunk_states))
+            )
         if len(decoder_input_ids) % state.images:
             raise SEAError(f"Got {len(decoder_input_ids)} rows of tokens for {state.images} images.")
 
@@ -179,9 +199,8 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         record = AttentionRecord() if wants_attention else None
         tokens = decoder_input_ids.reshape(state.images, -1, decoder_input_ids.shape[-1])
         logits = self.decoder.logits(self.decoder(tokens, state, real_positions, record))
-        seen = self.trained_images
-        if self.training and logits.requires_grad and seen.complete and not seen.kept_up:
-            self.trained_images = replace(seen, complete=False)  # another trainer's images are unknown
+        if self.training and logits.requires_grad:
+            self._note_training()
         output = SEACaptionOutput(
             loss=None if labels is None else _loss(logits, labels, real_positions, num_items_in_batch),
             logits=logits.unflatten(0, decoder_input_ids.shape) if real_positions is None else logits,
@@ -191,6 +210,13 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             cross_gains=tuple(layer.gain[..., 0] for layer in record.image) if record else None,
         )
         return output.to_tuple() if return_dict is False else output
+
+    def _note_training(self) -> None:
+        """What was known of the old weights no longer holds, whoever's trainer this is."""
+        if self.confidence is not None:
+            self.confidence = None
+        if self.trained_images.complete and not self.trained_images.kept_up:
+            self.trained_images = replace(self.trained_images, complete=False)
 
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
         return shift_labels(labels, self.config.bos_token_id, self.config.pad_token_id)
@@ -233,6 +259,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
         token = kwargs.get("token")
         offline = {"local_files_only": True} if kwargs.get("local_files_only") else {}
         model.trained_images = TrainedImages.read(model.origin_file(TRAINED_IMAGES_FILE, token, **offline))
+        model.confidence = Confidence.read(model.origin_file(CONFIDENCE_FILE, token, **offline))
         if model.name_or_path and not kwargs.get("generation_config"):
             _check_decoding(model, model.origin_file("generation_config.json", token, **offline))
         drop_model_settings(model.generation_config)
@@ -243,6 +270,8 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
                 )
             model.tower.freeze()
             model.tower.restore_buffers()
+        elif model.config.tuned_tower:
+            raise SEAError("Its tower was tuned, so it cannot be loaded with `store_tower=False`.")
         elif model.config.vision_tower:
             model.tower = VisionTower.load(model.config, hub).to(model.device, model.dtype)
             model._keys_to_ignore_on_save = model._tower_keys()
@@ -270,7 +299,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             self.generation_config.length_penalty = None  # unused with one beam, and refused on saving
         before = self.config.store_tower
         wanted = before if store_tower is None else store_tower
-        self.config.store_tower = wanted or self.config.tower_source is None
+        self.config.store_tower = wanted or self.config.tower_source is None or self.config.tuned_tower
         self._keys_to_ignore_on_save = set() if self.config.store_tower else self._tower_keys()
         try:
             super().save_pretrained(save_directory, *args, **kwargs)
@@ -283,6 +312,7 @@ class SEAForImageCaptioning(PreTrainedModel, SEAGenerationMixin):
             for weights in Path(save_directory).glob(pattern):
                 follow_umask(weights)
         self.trained_images.save(Path(save_directory))
+        save_confidence(self.confidence, Path(save_directory))
         if processor is not None:
             processor.save_pretrained(save_directory)
         if push_to_hub:

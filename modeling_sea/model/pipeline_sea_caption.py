@@ -27,8 +27,8 @@ class SEAImageToTextPipeline(Pipeline):
 
     It takes a path, URL, PIL image or array; a list of them; or a dataset or other iterable of them
     (or of rows with an `image` column), for which it yields results as they come. Options are
-    `batch_size`, `prompt` (words to continue), `prepend`, `append`, `with_scores`, `sentence_case`, and
-    those of `generate`, given directly or as `generate_kwargs`.
+    `batch_size`, `prompt` (words to continue), `prepend`, `append`, `with_scores`, `confidence`,
+    `sentence_case`, `diversity_penalty`, and those of `generate`, given directly or as `generate_kwargs`.
     """
 
     _load_processor = True
@@ -82,4 +82,4 @@ class SEAImageToTextPipeline(Pipeline):
 
 
 def _result(caption: Caption) -> Params:
-    return {"generated_text": caption.text} | ({} if caption.score is None else {"score": caption.score})
+    return {"generated_text": caption.text} | caption.figures

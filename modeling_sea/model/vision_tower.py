@@ -1,4 +1,4 @@
-"""The frozen network that turns pixels into a grid of features."""
+"""The network that turns pixels into a grid of features. It is frozen, unless it is to be tuned."""
 
 import hashlib
 import math
@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from .configuration_sea_caption import SEACaptionConfig
 from .errors import SEAError
 from .linear import others_linears
+from .tower_blocks import fed_with, run_trunk
 from .tower_library import HubOptions, TowerLibrary
 from .tower_open_clip import OpenClipLibrary
 from .tower_timm import TimmLibrary
@@ -37,6 +38,10 @@ class VisionTower(nn.Module):
         self.gives_embedding = bool(config.embedding_cells)
         self.run = run_dual_encoder if self.gives_embedding else find_library(self.name).run
         self.network = network
+        self.tail_blocks = 0  # those that follow `trunk`
+        self.tuned_names: frozenset[str] = (
+            frozenset()
+        )  # the weights in which a student and its teacher differ
         self.freeze()
 
     @classmethod
@@ -125,9 +130,24 @@ class VisionTower(nn.Module):
             for name, buffer in unsaved.items():
                 buffer.copy_(fresh.get_buffer(name))
 
-    @torch.no_grad()
+    @property
+    def is_trainable(self) -> bool:
+        return any(weight.requires_grad for weight in self.parameters())
+
     def forward(self, pixel_values: Tensor) -> Tensor:
-        return self.pool(self.unpooled(pixel_values))
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.is_trainable):
+            return self.pool(self.unpooled(pixel_values))
+
+    @torch.no_grad()
+    def trunk(self, pixel_values: Tensor) -> Tensor:
+        """The part of `forward` that tuning leaves as it is, and so can be cached."""
+        return run_trunk(lambda: self.unpooled(pixel_values), self.network, self.tail_blocks)
+
+    def tail(self, states: Tensor) -> Tensor:
+        """The rest of `forward`."""
+        side, weight = self.architecture["image_size"], next(self.network.parameters())
+        with fed_with(states.to(weight.dtype), self.network, self.tail_blocks):
+            return self(weight.new_zeros(1, 3, side, side))
 
     def unpooled(self, pixel_values: Tensor) -> Tensor:
         weight = next(self.network.parameters())

@@ -58,7 +58,7 @@ def _inputs(
 ) -> tuple[ImageInputs, set[str]]:
     """Also returns the images that `skip_bad=True` leaves out."""
     inputs: ImageInputs = pixels
-    if settings.cache_features:
+    if settings.cache_features and not settings.tower_lora_rank:
         root, bf16 = cache_options(settings)
         inputs = cache = FeatureCache(root, tower, pixels, bf16)
         faults = _fill(cache, images, settings)

@@ -15,17 +15,19 @@ from modeling_sea.files.prefetch import in_batches
 from modeling_sea.inference.loading import load_captioner
 from modeling_sea.model.caption_text import write_in_style
 from modeling_sea.model.errors import SEAError
+from modeling_sea.model.fingerprint import weights_fingerprint
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.tower_library import DUAL_ENCODER
 from modeling_sea.model.trained_images import TrainedImages
 from modeling_sea.training.run.folder import OTHER_NETWORK, new_model, read_pair
 from modeling_sea.training.teacher import twin
+from modeling_sea.training.tower_tuning import merged, start_tuning
 from sea_settings.training import DROPOUTS, Settings
 
 logger = logging.getLogger(__name__)
 
-TEACHER_FILE = "teacher.safetensors"  # in a checkpoint
+TEACHER_FILE, UNMERGED_FILE = "teacher.safetensors", "unmerged_tower.safetensors"  # in a checkpoint
 MOST_TOKENS = 512  # that the length limit grows to unasked
 _EMBEDDING_CELLS = 8  # that a new model gets unasked, if it is to learn from sentences
 
@@ -36,15 +38,22 @@ class Networks(NamedTuple):
     processor: SEAProcessor
 
     @property
+    def as_saved(self) -> dict[str, SEAForImageCaptioning]:
+        return {role: merged(network) for role, network in self.by_role.items()}
+
+    @property
     def by_role(self) -> dict[str, SEAForImageCaptioning]:
         return {"student": self.student} | ({"teacher": self.teacher} if self.teacher else {})
 
 
 def resumed_networks(checkpoint: Path, settings: Settings) -> Networks:
     student, processor = load_captioner(checkpoint)
+    start_tuning(student, settings)
+    if settings.tower_lora_rank and student.tower:
+        student.tower.load_state_dict(load_file(checkpoint / UNMERGED_FILE))
     teacher = twin(student) if settings.teacher_decay else None
     if teacher:
-        teacher.load_state_dict(load_file(checkpoint / TEACHER_FILE), strict=False)  # all but the tower
+        teacher.load_state_dict(load_file(checkpoint / TEACHER_FILE), strict=False)  # all that is not frozen
     return Networks(student, teacher, processor)
 
 
@@ -55,6 +64,10 @@ def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]],
     )
     if student.tower is None:
         raise SEAError(f"{settings.model} has no vision tower, so it cannot learn from images.")
+    if has_text and settings.tunes_tower:
+        raise SEAError(
+            "Sentences do not pass through the tower, so it cannot be tuned with `text`. Do it after."
+        )
     if has_text and not student.config.embedding_cells:
         raise SEAError(
             f"{settings.model} does not read the embedding of a tower with a text half, so it cannot learn "
@@ -92,6 +105,7 @@ def _new(settings: Settings, captions: Iterable[str], has_text: bool) -> Network
         model.config, tokenizer, resize_mode=resize_mode, caption_style=style
     )
     model.trained_images = TrainedImages(complete=True)
+    start_tuning(model, settings)
     return Networks(model, None, processor)
 
 
@@ -99,12 +113,15 @@ def _continued(settings: Settings) -> Networks:
     """SCST continues both networks of a run. Otherwise the one model starts both."""
     assert settings.model
     model, processor = load_captioner(settings.model, **settings.given(*DROPOUTS))
+    weights = weights_fingerprint(model)  # before tuning adds the tower to it
     model.config.demote_repetition = False  # the new captions may be of a kind that repeats
+    model.confidence = None
+    start_tuning(model, settings)
     processor.caption_style = settings.caption_style or processor.caption_style
     if settings.stage == "scst" and settings.teacher_decay:
-        if pair := read_pair(Path(settings.model), model):
+        if pair := read_pair(Path(settings.model), model, weights):
             return Networks(pair["student"], pair["teacher"], processor)
-        logger.info(f"With no {OTHER_NETWORK} of its own, {settings.model} starts both networks.")
+        logger.info(f"With no {OTHER_NETWORK} that can be used, {settings.model} starts both networks.")
     return Networks(model, None, processor)
 
 

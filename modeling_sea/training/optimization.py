@@ -51,6 +51,7 @@ def make_optimizer(
     model: nn.Module, settings: Settings, total_steps: int
 ) -> tuple[torch.optim.AdamW, LambdaLR]:
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    in_tower = [weights.pop(name) for name in list(weights) if name.startswith("tower.")]
     in_layers = [name for name, weight in weights.items() if ".layers." in name and weight.ndim == 2]
     by_muon = [weights.pop(name) for name in in_layers] if settings.optim == "muon" else []
     groups = [
@@ -62,6 +63,8 @@ def make_optimizer(
     ]
     if by_muon:
         groups.append({"params": by_muon, "weight_decay": settings.weight_decay, "muon": True})
+    if in_tower:  # with no decay, which would pull it toward 0 and away from what it knew
+        groups.append({"params": in_tower, "weight_decay": 0.0, "lr": settings.tower_rate})
     optimizer = (MuonAdamW if by_muon else torch.optim.AdamW)(
         groups,
         lr=settings.learning_rate,

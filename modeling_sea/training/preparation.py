@@ -114,7 +114,7 @@ def _mend_best_model(folder: RunFolder, checkpoint: Path, settings: Settings) ->
     if source := folder.checkpoints.at(best["step"]):
         logger.warning(f"{' '.join(damage.values())} The model is written again, from {source}.")
         networks, record = resumed_networks(source, settings), ScoreRecord(**best["record"])
-        folder.promote(networks.by_role, best["network"], networks.processor, record, settings.store_tower)
+        folder.promote(networks.as_saved, best["network"], networks.processor, record, settings.store_tower)
     elif damage.keys() & set(MODEL_FILES):
         raise SEAError(
             f"{' '.join(damage.values())} It is of step {best['step']}, whose checkpoint is gone.\n"

@@ -1,15 +1,18 @@
 """Rewards for self-critical training: CIDEr-D in three conventions, or a function of the user's own."""
 
 import importlib
+import inspect
 import runpy
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from modeling_sea.evaluation.match import Matcher
 from modeling_sea.metrics.cider import DocumentFrequencies, cider_d
 from modeling_sea.metrics.endings import ends_badly
 from modeling_sea.metrics.ngrams import Overlap, Sentences
@@ -20,7 +23,8 @@ from modeling_sea.model.errors import SEAError
 
 # reward(captions, references, finished) -> (images, k). captions[i] holds image i's k captions, and
 # finished[i] says of each whether it ended with the end token, not at the length limit.
-Reward = Callable[[list[list[str]], list[list[str]], list[list[bool]]], ArrayLike]
+# One that has a parameter named `images` also gets their paths, with None for an unseen photo.
+Reward = Callable[..., ArrayLike]
 
 CIDER_KINDS = ("eos", "camel", "clean")
 _END = "<end of caption>"  # no token holds a space, so no caption can spell this
@@ -76,6 +80,20 @@ class CiderReward:
         if finished and self.kind != "camel":
             tokens.append(_END)
         return tokens
+
+
+def call_reward(reward: Reward, images: Sequence[str | None], *arguments: Any) -> np.ndarray:
+    more = {"images": list(images)} if "images" in inspect.signature(reward).parameters else {}
+    return np.asarray(reward(*arguments, **more), dtype=np.float32)
+
+
+def with_match(reward: Reward, weight: float, matcher: Matcher) -> Reward:
+    def mixed(captions: list[list[str]], references: Any, finished: Any, images: list[str]) -> np.ndarray:
+        repeated = [image for image, own in zip(images, captions, strict=True) for _ in own]
+        match = matcher.of_new_captions(repeated, [*chain(*captions)]).reshape(len(captions), -1)
+        return call_reward(reward, images, captions, references, finished) + weight * match
+
+    return mixed
 
 
 def load_reward(

@@ -10,12 +10,17 @@ from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 
 
 def twin(model: SEAForImageCaptioning) -> SEAForImageCaptioning:
-    """A copy that shares the frozen tower."""
-    return copy.deepcopy(model, memo={id(model.tower): model.tower})
+    """A copy that shares all of the tower that is frozen."""
+    if (tower := model.tower) is None or not tower.tuned_names:
+        return copy.deepcopy(model, memo={id(tower): tower})
+    frozen = (weight for name, weight in tower.named_parameters() if name not in tower.tuned_names)
+    return copy.deepcopy(model, memo={id(weight): weight for weight in frozen})
 
 
 def trained_weights(model: SEAForImageCaptioning) -> dict[str, Tensor]:
-    return {name: tensor for name, tensor in model.state_dict().items() if not name.startswith("tower.")}
+    tuned = {f"tower.{name}" for name in (model.tower.tuned_names if model.tower else ())}
+    weights = model.state_dict().items()
+    return {name: tensor for name, tensor in weights if name in tuned or not name.startswith("tower.")}
 
 
 class MeanTeacher:

@@ -5,26 +5,36 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+import torch
 from accelerate.utils import gather_object
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from modeling_sea.data.readers.sources import Source
 from modeling_sea.data.sentences.sources import SentenceSource
+from modeling_sea.evaluation.calibration import FEWEST_IMAGES, fit_confidence
+from modeling_sea.evaluation.match import Matcher
+from modeling_sea.files.atomic import write_json
 from modeling_sea.hub.publishing import publish
 from modeling_sea.inference.devices import enough_memory
-from modeling_sea.inference.loading import locate_model
+from modeling_sea.inference.loading import load_captioner, locate_model
+from modeling_sea.inference.streaming import TorchCaptioner
 from modeling_sea.metrics.tokenization import choose_tokenizer
+from modeling_sea.model.confidence import CONFIDENCE_FILE
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.hub_upload import Publication, open_repository
+from modeling_sea.model.tower_library import DUAL_ENCODER
+from modeling_sea.model.weight_files import damage_in
+from modeling_sea.training.inputs import cache_options
 from modeling_sea.training.preparation import prepared_run
 from modeling_sea.training.result import TrainingResult
-from modeling_sea.training.rewards import Reward, load_reward
+from modeling_sea.training.rewards import Reward, load_reward, with_match
 from modeling_sea.training.run.folder import RunFolder, decisive
 from modeling_sea.training.run.logs import StepBar, check_trackers
 from modeling_sea.training.run.loop import Run
 from modeling_sea.training.run.processes import join_processes, own_globals
 from modeling_sea.training.scst.trainer import SCSTTrainer
-from modeling_sea.training.training_data import read_training_data
+from modeling_sea.training.tower_tuning import start_tuning
+from modeling_sea.training.training_data import TrainingData, read_training_data
 from modeling_sea.training.unlearned_tokens import redraw_unlearned_tokens
 from modeling_sea.training.xe import XETrainer
 from sea_settings.training import Settings
@@ -58,6 +68,8 @@ def train(
     choose_tokenizer(settings.tokenization, data.validation.captions)
     if settings.stage == "scst":
         reward = reward or load_reward(settings.reward, data.documents(), settings.tokenization)
+        if settings.match_weight:
+            reward = with_match(reward, settings.match_weight, _matcher(settings, data, processes.device))
     with enough_memory(processes.device, _LESS_MEMORY), prepared_run(settings, folder, data, wanted) as run:
         if run.progress.step > run.total_steps:
             step = run.progress.step
@@ -67,11 +79,21 @@ def train(
         run.update_folder()
         if not run.finished:
             _fit(run, reward)
+        if run.finished and processes.is_main_process and not run.interruption.signal:
+            _calibrate(run)
     if not run.finished:
         logger.warning(f"Stopped and saved at step {run.progress.step}. Run it again to go on.")
     run.interruption.signal = max(gather_object([run.interruption.signal]))
     run.interruption.pass_on()
     return TrainingResult.of(run, _publish(folder, publication) if publication else None)
+
+
+def _matcher(settings: Settings, data: TrainingData, device: torch.device) -> Matcher:
+    if data.text:
+        raise SEAError("`match_weight` needs a photo for every caption, so it cannot be used with `text`.")
+    matcher = Matcher(settings.match_encoder or DUAL_ENCODER, device, cache_options(settings)[0])
+    matcher.prepare(data.train.images)
+    return matcher
 
 
 def _fit(run: Run, reward: Reward | None) -> None:
@@ -98,6 +120,22 @@ def _fit(run: Run, reward: Reward | None) -> None:
             )
     if not run.finished:
         _take_steps(run, reward)
+
+
+def _calibrate(run: Run) -> None:
+    """Give the best model its confidence. A new best model comes without one."""
+    validation, path = run.validation, run.folder.path / CONFIDENCE_FILE
+    if path.exists() and (damage := damage_in(path)):
+        logger.warning(f"{damage} It is fitted again.")
+        path.unlink()
+    trained, held_out = run.batches.images, validation.subject.pairs
+    if path.exists() or min(len(trained), len(held_out.images)) < FEWEST_IMAGES:
+        return
+    model, processor = load_captioner(run.folder.path)
+    start_tuning(model, run.settings.model_copy(update={"tower_lora_rank": None}))  # to read the cached trunk
+    captioner = TorchCaptioner(model.to(run.processes.device), processor)
+    fitted = fit_confidence(captioner, trained, held_out, validation.inputs, run.settings.tokenization)
+    write_json(path, fitted.as_json())
 
 
 def _take_steps(run: Run, reward: Reward | None) -> None:

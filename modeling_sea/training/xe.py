@@ -3,16 +3,31 @@
 from itertools import islice
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from modeling_sea.data.batches import Batch, LabelBatches
-from modeling_sea.model.captioning import to_device
+from modeling_sea.model.captioning import for_several_passes, to_device
 from modeling_sea.model.processing_sea_caption import IGNORED
 from modeling_sea.training import losses
 from modeling_sea.training.run.logs import StepBar
 from modeling_sea.training.run.loop import Run
+
+_WORD_INPUTS = ("decoder_input_ids", "real_positions")
+_SAMPLING_GROWTH = 0.05
+
+
+@torch.no_grad()
+def with_own_words(model: Any, inputs: dict[str, Tensor], share: float) -> Tensor:
+    """Scheduled sampling (Bengio et al., 2015), in two passes, as Mihaylova and Martins (2019) do it."""
+    given, real = map(inputs.__getitem__, _WORD_INPUTS)
+    drawn = torch.multinomial(model(**inputs).logits.float().softmax(-1), 1)[:, 0]
+    own = given.flatten().index_copy(0, real, drawn).view_as(given).roll(1, -1)
+    is_taken = torch.rand(given.shape, device=given.device) < share
+    is_taken[..., 0] = False
+    return torch.where(is_taken, own, given)
 
 
 class _OneGpuPerProcess(TrainingArguments):
@@ -81,11 +96,13 @@ class XETrainer(Trainer):
     ) -> Tensor:
         """Eq. 12. `num_items_in_batch` counts the tokens of all processes and accumulation steps."""
         run, settings = self.run, self.run.settings
-        inputs = dict(inputs)
-        labels = inputs.pop("labels")
+        images = dict(inputs)
+        labels, words = images.pop("labels"), {name: images.pop(name) for name in _WORD_INPUTS}
         with self.accelerator.autocast():
-            images = inputs.pop("pixel_values", None), inputs.get("image_features")
-            inputs["image_features"] = run.student.features(*images)  # once, for both networks
+            inputs = words | for_several_passes(run.student, images)
+            epoch = run.progress.step // run.plan.steps_per_epoch
+            if share := min(settings.scheduled_sampling or 0, _SAMPLING_GROWTH * epoch):
+                inputs["decoder_input_ids"] = with_own_words(run.student, inputs, share)
             logits = model(**inputs).logits.flatten(0, -2)
             loss = losses.cross_entropy(logits, labels, settings.label_smoothing_factor)
             if run.teacher and settings.distillation_weight:

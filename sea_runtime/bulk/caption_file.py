@@ -11,7 +11,7 @@ from modeling_sea.files.atomic import staged
 from modeling_sea.files.locks import locked
 from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
-from sea_runtime.bulk.line_formats import LineFormat, choose_format
+from sea_runtime.bulk.line_formats import Entry, LineFormat, choose_format
 from sea_runtime.bulk.output_record import OutputRecord
 from sea_runtime.bulk.worklist import Worklist
 from sea_runtime.captioner import Captioner, Decoding, Result
@@ -26,7 +26,7 @@ class CaptionFile:
     _stream: BinaryIO
 
     def __init__(self, path: str | Path, decoding: Decoding, overwrite: bool = False) -> None:
-        self._format = choose_format(Path(path), decoding.top)
+        self._format = choose_format(Path(path), vars(decoding))
         self.path = Path(path).resolve()
         self._decoding, self._overwrite = decoding, overwrite
         self._lines = 0
@@ -54,7 +54,7 @@ class CaptionFile:
         earlier = self._earlier_record()
         if earlier and self._overwrite:
             captioner.try_out(self._decoding)  # so that a mistake costs no captions
-            if not any(captioned and image not in work for _, image, captioned in self._lines_as_begun()):
+            if not any(not each.error and each.image not in work for _, each in self._lines_as_begun()):
                 earlier = None
         if earlier:
             earlier.migrated(captioner, self._decoding).check_same_captions(record, self.path)
@@ -75,12 +75,18 @@ class CaptionFile:
             self._write(line)
             self._stream.flush()
 
+    def entries(self) -> list[Entry]:
+        """All that it holds so far, from any run."""
+        self._stream.flush()
+        return [entry for _, entry in self._earlier_lines(self._format)]
+
     def _write(self, line: str) -> None:
         self._stream.write(f"{self._format.separator if self._lines else ''}{line}\n".encode())
         self._lines += 1
 
     def _keep_lines(self, work: Worklist, earlier: OutputRecord, record: OutputRecord) -> None:
-        for line, image, captioned in self._earlier_lines(self._format):
+        for line, entry in self._earlier_lines(self._format):
+            image, captioned = entry.image, not entry.error
             if not (is_url(image) or os.path.isabs(image)):
                 earlier.check_same_folder(record, self.path)
             if self._overwrite and image in work:
@@ -91,10 +97,10 @@ class CaptionFile:
             if captioned or (image not in work and (is_url(image) or os.path.lexists(image))):
                 self._write(line)
 
-    def _lines_as_begun(self) -> Iterator[tuple[str, str, bool]]:
-        return self._earlier_lines(choose_format(self.path, OutputRecord.read(self.path).settings.get("top")))
+    def _lines_as_begun(self) -> Iterator[tuple[str, Entry]]:
+        return self._earlier_lines(choose_format(self.path, OutputRecord.read(self.path).settings))
 
-    def _earlier_lines(self, form: LineFormat) -> Iterator[tuple[str, str, bool]]:
+    def _earlier_lines(self, form: LineFormat) -> Iterator[tuple[str, Entry]]:
         with self.path.open("rb") as stream:
             for number, raw in enumerate(stream, 1):
                 line = raw.rstrip(b"\r\n").removeprefix(form.separator.encode())
@@ -103,7 +109,7 @@ class CaptionFile:
                         if line != form.header.rstrip().encode():
                             raise ValueError(line)
                     elif line.strip() not in (b"", form.footer.rstrip().encode()) and not self._is_torn(raw):
-                        yield line.decode(), *form.read(line.decode())
+                        yield line.decode(), form.read(line.decode())
                 except (ValueError, RecursionError) as error:
                     raise SEAError(
                         f"{self.path}, line {number}, is not as `sea caption` wrote it. "

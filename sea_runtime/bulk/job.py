@@ -3,10 +3,14 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from modeling_sea.model.errors import SEAError
 from sea_runtime.bulk.caption_file import CaptionFile
+from sea_runtime.bulk.line_formats import Entry
+from sea_runtime.bulk.report import check_report, write_report
 from sea_runtime.bulk.text_beside import TextBeside
 from sea_runtime.bulk.worklist import Worklist
 from sea_runtime.captioner import Captioner, Decoding, Result
@@ -34,6 +38,7 @@ def captioning(
     overwrite: bool = False,
     shard: tuple[int, int] = (0, 1),
     batch_size: int | None = None,
+    report: str | None = None,
 ) -> Iterator[Job]:
     """The work of `sea caption`. Whatever can be refused is refused before a model is loaded."""
     suffix = f".{(caption_extension or 'txt').lstrip('.').lower()}"
@@ -42,6 +47,8 @@ def captioning(
         raise SEAError(
             "`caption_extension` is for the files of `txt=True`. Leave it out, or leave out `output`."
         )
+    if report:
+        check_report(Path(report))
     with ExitStack() as stack:
         work = stack.enter_context(closing(Worklist(paths, shard)))
         file = None if output is None else stack.enter_context(CaptionFile(output, decoding, overwrite))
@@ -51,14 +58,22 @@ def captioning(
             logger.warning(f"The starter began {output}, so it continues. A new `output` would use base.")
             models = ["starter"]
         captioner = load(models)
-        total = len(work)
+        if decoding.confidence:
+            captioner.try_out(decoding)
+        total, entries = len(work), list[Entry]()
+        # The page needs it, but the lines that are printed and written must be as they were asked for.
+        for_page = replace(decoding, confidence=True) if report and captioner.confidence else decoding
         if file:
             file.resume(work, captioner)
         elif beside:
             work.discard_if(beside.is_done)
 
         def results() -> Iterator[Result]:
-            for result in captioner.stream(work, decoding, batch_size=batch_size, allow_urls=True):
+            for result in captioner.stream(work, for_page, batch_size=batch_size, allow_urls=True):
+                if report:
+                    entries.append(Entry.of(result))
+                if not decoding.confidence:
+                    result = result._replace(captions=[c._replace(confidence=None) for c in result.captions])
                 if file:
                     file.add(result)
                 elif beside:
@@ -66,3 +81,6 @@ def captioning(
                 yield result
 
         yield Job(total, len(work), results())
+        if report:
+            earlier = {entry.image: entry for entry in file.entries()} if file else {}
+            write_report(Path(report), [*(earlier | {entry.image: entry for entry in entries}).values()])

@@ -6,9 +6,11 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from modeling_sea.model.caption_text import Caption
 from modeling_sea.model.errors import SEAError
 from sea_runtime.captioner import Result
 
@@ -36,6 +38,19 @@ def from_cell(cell: str) -> str:
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+[0-9]{4}_)?([0-9]{12})\.\w+")
 
 
+class Entry(NamedTuple):
+    image: str
+    caption: str
+    confidence: float | None
+    held_back: bool
+    error: str | None
+
+    @classmethod
+    def of(cls, result: Result) -> "Entry":
+        best = next(iter(result.captions), Caption("", [], False))
+        return cls(result.image, best.text, best.confidence, result.held_back, result.error)
+
+
 class LineFormat(ABC):
     header = ""
     footer = ""
@@ -47,8 +62,8 @@ class LineFormat(ABC):
         """The line without its end, or None if the format has no place for this result."""
 
     @abstractmethod
-    def read(self, line: str) -> tuple[str, bool]:
-        """The image's name and whether it has a caption, or a ValueError."""
+    def read(self, line: str) -> Entry:
+        """Raises a ValueError for a line that is not ours."""
 
 
 class JsonLines(LineFormat):
@@ -57,8 +72,8 @@ class JsonLines(LineFormat):
     def write(self, result: Result) -> str:
         return escape_awkward(json.dumps({"image": result.image} | _outcome(result), ensure_ascii=False))
 
-    def read(self, line: str) -> tuple[str, bool]:
-        return _read_json(line, "image")
+    def read(self, line: str) -> Entry:
+        return _entry(json.loads(line), "image")
 
 
 class CocoResults(LineFormat):
@@ -66,43 +81,49 @@ class CocoResults(LineFormat):
     opening = '{"image_id": '
 
     def write(self, result: Result) -> str | None:
-        if result.error:  # COCO's tools need a caption in every entry
+        if result.error or result.held_back:  # COCO's tools need a caption in every entry
             return None
         numbered = _COCO_NAME.fullmatch(os.path.basename(result.image))
         names = {"image_id": int(numbered[1]) if numbered else result.image, "file_name": result.image}
         return json.dumps(names | _outcome(result))  # ASCII, as those tools read the system's encoding
 
-    def read(self, line: str) -> tuple[str, bool]:
-        return _read_json(line, "file_name")
+    def read(self, line: str) -> Entry:
+        return _entry(json.loads(line), "file_name")
 
 
 class Csv(LineFormat):
     opening = '"'
 
-    def __init__(self, top: int | None) -> None:
-        ranked = [f"{name}_{rank}" for rank in range(2, (top or 1) + 1) for name in ("caption", "score")]
-        self._columns = ["image", "caption", *(["score"] if top else []), *ranked, "error"]
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._each = ["caption", *["score"] * bool(settings.get("top"))]
+        self._each += ["confidence"] * bool(settings.get("confidence"))
+        ranked = [
+            f"{name}_{rank}" for rank in range(2, (settings.get("top") or 1) + 1) for name in self._each
+        ]
+        held_back = ["held_back"] * bool(settings.get("min_confidence"))
+        self._columns = ["image", *self._each, *ranked, *held_back, "error"]
         self.header = "\ufeff" + ",".join(self._columns) + "\n"  # without the mark, Excel assumes a code page
 
     def write(self, result: Result) -> str:
-        cells: list[str | float] = [to_cell(result.image)]
-        for caption in result.captions:
-            cells += [to_cell(caption.text), *([] if caption.score is None else [round(caption.score, 4)])]
-        cells += [""] * (len(self._columns) - 1 - len(cells)) + [to_cell(result.error or "")]
-        line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="").writerow(cells)
+        found = {"image": result.image} | _outcome(result)
+        for rank, each in enumerate(found.get("captions", [])[1:], 2):
+            found |= {f"{name}_{rank}": value for name, value in each.items()}
+        cells = (found.get(name, "") for name in self._columns)
+        writer = csv.writer(line := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="")
+        writer.writerow(to_cell(cell) if isinstance(cell, str) else cell for cell in cells)
         return line.getvalue()
 
-    def read(self, line: str) -> tuple[str, bool]:
+    def read(self, line: str) -> Entry:
         try:
-            row = dict(zip(self._columns, next(csv.reader([line], strict=True)), strict=True))
+            cells = map(from_cell, next(csv.reader([line], strict=True)))
         except csv.Error as error:
             raise ValueError(line) from error
-        return from_cell(row["image"]), not row["error"]
+        row = dict(zip(self._columns, cells, strict=True))
+        return _entry({name: cell for name, cell in row.items() if cell or name == "caption"}, "image")
 
 
-def choose_format(path: Path, top: int | None) -> LineFormat:
-    formats = {".jsonl": JsonLines(), ".csv": Csv(top), ".json": CocoResults()}
+def choose_format(path: Path, settings: Mapping[str, Any]) -> LineFormat:
+    formats = {".jsonl": JsonLines(), ".csv": Csv(settings), ".json": CocoResults()}
     if path.suffix.lower() not in formats:
         raise SEAError(
             f"`output` {path} must end in .jsonl, .csv or .json (COCO results). "
@@ -114,18 +135,20 @@ def choose_format(path: Path, top: int | None) -> LineFormat:
 def _outcome(result: Result) -> dict[str, Any]:
     if result.error:
         return {"error": result.error}
-    scored = [
-        {"caption": each.text, "score": round(each.score, 4)}
+    best, *_ = found = [
+        {"caption": each.text} | {name: round(value, 4) for name, value in each.figures.items()}
         for each in result.captions
-        if each.score is not None
     ]
-    return scored[0] | {"captions": scored} if scored else {"caption": result.captions[0].text}
+    if result.held_back:
+        return {"held_back": best.pop("caption")} | best
+    return best | {"captions": found} if "score" in best else best
 
 
-def _read_json(line: str, name_key: str) -> tuple[str, bool]:
-    record = json.loads(line)
+def _entry(record: Any, name_key: str) -> Entry:
     if not (isinstance(record, dict) and isinstance(record.get(name_key), str)):
-        raise ValueError(line)
-    if not record.keys() & {"caption", "error"}:
-        raise ValueError(line)
-    return record[name_key], "caption" in record
+        raise ValueError(record)
+    if not record.keys() & {"caption", "held_back", "error"}:
+        raise ValueError(record)
+    text, confidence = str(record.get("held_back", record.get("caption", ""))), record.get("confidence")
+    error = None if record.get("caption") else record.get("error")
+    return Entry(record[name_key], text, confidence and float(str(confidence)), "held_back" in record, error)

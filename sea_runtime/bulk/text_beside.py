@@ -56,7 +56,7 @@ class TextBeside:
             raise SEAError(
                 f"`txt=True` cannot write beside {result.image}, in an archive. Give `output` instead."
             )
-        if result.error or self.is_done(result.image):
+        if result.error or result.held_back or self.is_done(result.image):
             return
         own = self._name(result.image)
         # An empty file that training would read first must be the one that is filled.

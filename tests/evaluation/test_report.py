@@ -1,46 +1,70 @@
-import re
+import csv
 
-import pytest
 from PIL import Image
 
 from modeling_sea.evaluation.records import ScoreRecord
-from modeling_sea.evaluation.report import render_report
+from modeling_sea.evaluation.report import write_report, write_table
+from modeling_sea.metrics.hallucination import Mention
 
-MARKUP = "<img src=x onerror=\"document.title='run'\"> {{ 1 + 1 }} &amp; 猫"
+MARKUP = "</script><img src=x onerror=\"document.title='run'\"> {{ 1 + 1 }} &amp; 🐈 CONTENTS"
 
 
-def report(folder, count, text="a cat", name="photo.png"):
-    """Image i has the caption `text i`, and a CIDEr of i."""
-    Image.new("RGB", (800, 400), "teal").save(folder / name)
-    examples = [
-        {"image": str(folder / name), "caption": f"{text} {i}", "references": [text], "cider": i}
-        for i in range(count)
-    ]
-    record = ScoreRecord(
-        "", text, "test", count, {"bleu_4": 12.345, "cider": 67.891}, 0.25, "ptb", {"num_beams": 5}
-    )
-    (folder / "report.html").write_text(render_report(text, record, [], examples), encoding="utf-8")
+def predictions(folder, count, text="a cat", name="IMG_0001.png"):
+    """Image i is in the folder i, and has the caption `text i dog`, a CIDEr of i and a falling confidence."""
+    Image.new("RGB", (80, 40), "teal").save(folder / "photo.png")
+    for index in range(count):
+        (folder / str(index)).mkdir()
+        (folder / str(index) / name).hardlink_to(folder / "photo.png")
+        caption = f"{text} {index} dog"
+        yield {
+            "image": str(folder / str(index) / name),
+            "caption": caption,
+            "references": [text],
+            "cider": index,
+            "confidence": 1 - index / count,
+            "invented": [Mention("dog", len(caption) - 3, len(caption))] * (index == 1),
+        }
+
+
+def report(folder, count, text="a cat", **more):
+    record = ScoreRecord("", text, "test", count, {"bleu_4": 12.345, "cider": 67.891}, 0.25, "ptb", {})
+    write_report(folder / "report.html", text, record, [], [*predictions(folder, count, text, **more)])
     return folder / "report.html"
 
 
-@pytest.mark.parametrize(("count", "shown"), [(1, 1), (2, 2), (4, 4), (5000, 120)])
-def test_each_photo_is_shown_at_most_once_and_never_more_than_120(tmp_path, count, shown):
-    html = report(tmp_path, count).read_text(encoding="utf-8")
-    numbers = re.findall(r">a cat (\d+)<", html)
-    assert len(numbers) == len(set(numbers)) == html.count("data:image/jpeg") == shown
-    assert str(tmp_path) not in html
+def test_the_table_has_each_images_scores_and_no_formula(tmp_path):
+    write_table(tmp_path / "table.csv", [*predictions(tmp_path, 2, "=cat")])
+    assert [*csv.reader((tmp_path / "table.csv").read_text("utf-8-sig").splitlines())] == [
+        ["image", "caption", "cider", "confidence", "invented"],
+        ["0/IMG_0001.png", "'=cat 0 dog", "0", "1.0", ""],
+        ["1/IMG_0001.png", "'=cat 1 dog", "1", "0.5", "dog"],
+    ]
 
 
-def test_a_browser_shows_scores_and_photos_best_and_worst_first_and_markup_as_text(tmp_path, page):
+def test_a_browser_shows_scores_photos_and_invented_words_and_markup_as_text(tmp_path, page):
     name = '"><b onclick=x>.png'
-    page.goto(report(tmp_path, 6, MARKUP, name).as_uri())
+    page.goto((path := report(tmp_path, 3, MARKUP, name=name)).as_uri())
     assert page.locator("dd").all_inner_texts() == ["12.35", "67.89", "25.0%", "100%"]
-    assert page.locator(".caption").all_inner_texts() == [f"{MARKUP} {i}" for i in (5, 4, 0, 1, 3, 2)]
-    assert page.locator("li").first.inner_text() == MARKUP
-    assert page.locator(".name").first.inner_text() == name
-    assert page.title() == f"{MARKUP} on {MARKUP}"
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [400] * 6
-    assert page.outside == []
+    assert page.locator(".caption").all_inner_texts() == [f"{MARKUP} {i} dog" for i in range(3)]
+    assert (
+        page.locator("mark").all_inner_texts() == ["dog"] and page.locator("li").first.inner_text() == MARKUP
+    )
+    assert page.locator(".name").all_inner_texts() == [f"{index}/{name}" for index in range(3)]
+    assert page.title() == f"{MARKUP} on {MARKUP}" and "rare words" in page.locator("details").text_content()
+    page.wait_for_function("[...document.images].map(image => image.naturalWidth).join() == '80,80,80'")
+    assert page.outside == [] and str(tmp_path) not in path.read_text("utf-8")
 
+
+def test_5000_images_are_searched_and_sorted_on_a_phone_a_few_cards_at_a_time(tmp_path, page):
     page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.goto(report(tmp_path, 5000).as_uri())
+    assert page.locator("output").inner_text() == "5,000 of 5,000 images"
+    assert (
+        page.locator("article").count() == 60 and page.evaluate("document.documentElement.scrollWidth") <= 360
+    )
+    page.locator("#more").scroll_into_view_if_needed()
+    page.locator("article").nth(119).wait_for()
+    page.get_by_label("Sort").select_option(label="Confidence, lowest first")
+    assert page.locator(".caption").first.inner_text() == "a cat 4999 dog"
+    page.get_by_label("Search").fill("CAT 4321/img")
+    assert page.locator(".name").all_inner_texts() == ["4321/IMG_0001.png"]

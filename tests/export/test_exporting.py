@@ -65,6 +65,8 @@ def test_every_family_is_exported(tmp_path, pictures, tower, config):
     [
         Decoding(),
         Decoding(num_beams=1, sentence_case=True),
+        Decoding(top=3, diversity_penalty=2, num_beams=2),
+        Decoding(top=2, diversity_penalty=1, num_beams=1, prefix="a"),
         Decoding(top=7, max_new_tokens=4),
         Decoding(top=2, prefix="A  sks_Large,", prepend="x", append="!"),
     ],

@@ -92,6 +92,7 @@ def test_each_way_of_sending_an_image_gets_its_caption(model, trained_run, photo
         ):
             best, second = client.post("/", **request).json()
             assert best["generated_text"].startswith("Zz") and best["score"] >= second["score"]
+        assert 0 < client.post("/?confidence=true", content=content).json()[0]["confidence"] < 1
         assert client.get("/health").json() == {"status": "ok"}
         assert "image/*" in client.get("/openapi.json").json()["paths"]["/"]["post"]["requestBody"]["content"]
 

@@ -105,6 +105,7 @@ def test_nothing_uploaded_holds_a_local_path_a_token_or_training_state(hub, sea,
             "provenance.json",
             "requirements.txt",
             "trained_images.json",
+            "confidence.json",
         ),
     }
     secrets = [tmp_path_factory.getbasetemp(), STARTER.parent, f"{os.sep}sea-publish-", TOKEN]

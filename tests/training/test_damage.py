@@ -99,7 +99,9 @@ def test_a_run_mends_itself_from_a_whole_checkpoint(spoiled_copies, finished, st
     for copy, file, is_named in spoiled_copies(finished, pattern):
         status = train("xe", copy, stage_flags["xe"], SCHEDULE)
         assert status == (file.name == "run.json"), file
-        assert is_named() or file.suffix in (".py", ".png") or file.name == "trained_images.json", file
+        assert (
+            is_named() or file.suffix in (".py", ".png") or file.stem in ("trained_images", "confidence")
+        ), file
         if not status:
             torch.testing.assert_close(weights(copy), weights(finished), atol=0, rtol=0)
 

@@ -41,3 +41,8 @@ def test_advice_names_only_settings_that_the_run_lacks(reward, search, caplog):
     report(Health(reward, search), texts=["a dog with a"] * 2, rewards=(1.0, 1.0))
     assert ("`reward='eos'`" in caplog.text) == (reward != "eos")
     assert ("`search='beam'`" in caplog.text) == (search != "beam")
+
+
+def test_bad_endings_are_judged_beside_the_references_own(caplog):
+    report(Health("eos", "beam", usual_bad_endings=0.4), texts=["a road with trees beside", WELL[0]])
+    assert not caplog.records

@@ -49,7 +49,7 @@ def test_a_rollouts_losses_equal_a_caption_by_caption_reading():
     captions = [[[5, 6, END], [7, END]], [[END], [8, 9, 4]]]  # the last was cut off
     rewards = torch.tensor([[2.0, 1.0], [0.0, 4.0]])
     tokens = torch.tensor([[row + [PAD] * (3 - len(row)) for row in rows] for rows in captions])
-    rollout = Rollout(images, tokens, tokens != PAD, [], rewards.numpy())
+    rollout = Rollout({"image_features": images}, tokens, tokens != PAD, [], rewards.numpy())
     policy, gap = rollout_losses(student, MeanTeacher(student, other, 0.9, False), rollout, START, "logits")
 
     def logits(model, image, row):

@@ -14,8 +14,11 @@ pytestmark = pytest.mark.slow
 
 EXACT = "--dropout 0 --max_grad_norm 0 --per_device_eval_batch_size 4"  # 11 validation images: 4 + 4 + 3
 STAGE = {"xe": "", "scst": "--search beam"}
+TUNED = {"xe": " --tune_tower_layers 1", "scst": ""}  # in the runs that are stopped and resumed
 CASES = {
     "step": "--max_steps 1 --gradient_accumulation_steps 2",
+    "blocks": "--max_steps 1 --tune_tower_layers 1",
+    "lora": "--max_steps 1 --tower_lora_rank 2",
     # The sixth step has one image, so three of its four shares are empty.
     "epoch": "--max_steps 6 --gradient_accumulation_steps 2 --learning_rate 1e-9 --adam_beta1 0",
 }
@@ -50,7 +53,7 @@ def two_processes(tmp_path_factory, stage_flags):
     ]
     resumed, unbroken = (
         [
-            command(stage, folder / f"{stage}-{name}", flags, "--max_steps 8 --save_steps 4")
+            command(stage, folder / f"{stage}-{name}", flags, "--max_steps 8 --save_steps 4" + TUNED[stage])
             for stage, flags in stage_flags.items()
         ]
         for name in ("resumed", "unbroken")

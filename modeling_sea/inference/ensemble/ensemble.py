@@ -46,6 +46,7 @@ class Ensemble(SEAForImageCaptioning):
         self.tower = towers  # type: ignore[assignment]
         self.encoder = MemberEncoders([each.encoder for each in members], features)  # type: ignore[assignment]
         self.decoder = AveragedDecoder([member.decoder for member in members], encoded)
+        self.config.tuned_tower = any(member.config.tuned_tower for member in members)
         self.config.feature_size = sum(map(math.prod, features))
         self.config.max_position_embeddings = limit = min(m.config.max_position_embeddings for m in members)
         self.generation_config = copy.deepcopy(members[0].generation_config)
@@ -56,6 +57,7 @@ class Ensemble(SEAForImageCaptioning):
             all(each.complete for each in seen),
             seen[0].splits,
         )
+        self.confidence = None
         self.eval()
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> NoReturn:

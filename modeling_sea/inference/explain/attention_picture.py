@@ -52,7 +52,7 @@ def _lay_out(figure: Figure, explanation: Explanation) -> None:
     panel(0).imshow(explanation.view)
     for index, word in enumerate(explanation.words, 1):
         axes = panel(index)
-        axes.imshow(_highlight(explanation.view, word.attention))
+        axes.imshow(highlight(explanation.view, word.attention))
         _shrink_to_fit(axes.text(0.5, 1.05, word.text, size=15, ha="center", transform=axes.transAxes), _SIDE)
         if explanation.gain_range:
             _draw_gain(axes, word.gain, *explanation.gain_range)
@@ -70,7 +70,7 @@ def _draw_gain(axes: Axes, gain: float, low: float, high: float) -> None:
     axes.text(1, -0.085, f"×{gain:.2f}", size=10, ha="right", va="center", transform=place)
 
 
-def _highlight(view: Image.Image, attention: np.ndarray) -> np.ndarray:
+def highlight(view: Image.Image, attention: np.ndarray) -> np.ndarray:
     """Heat over a grey copy, since the photo's own colours would be read as attention."""
     smooth = np.asarray(Image.fromarray(attention).resize(view.size, Image.Resampling.BICUBIC))
     heat = (smooth / max(float(attention.max()), 1e-12)).clip(0, 1)

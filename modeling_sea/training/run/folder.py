@@ -1,5 +1,6 @@
 """A captioner's run, whose folder is itself the best model so far. docs/formats.md lists its files."""
 
+import json
 import logging
 from dataclasses import asdict
 from pathlib import Path
@@ -11,9 +12,10 @@ from safetensors.torch import load_file
 from modeling_sea.evaluation.records import RUN_FILE, SCORES_FILE, ScoreRecord, holds_scores_of
 from modeling_sea.files.atomic import move_into_place, scratch_beside, write_json
 from modeling_sea.inference.loading import MODEL_FILES
+from modeling_sea.model.confidence import CONFIDENCE_FILE
 from modeling_sea.model.configuration_sea_caption import SEACaptionConfig
 from modeling_sea.model.errors import SEAError
-from modeling_sea.model.fingerprint import stored_fingerprint, weights_fingerprint
+from modeling_sea.model.fingerprint import stored_fingerprint, tensors_fingerprint, weights_fingerprint
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor
 from modeling_sea.model.trained_images import TRAINED_IMAGES_FILE
@@ -60,7 +62,10 @@ class RunFolder(ResumableFolder):
         names += [file.name for file in self.path.glob(TRAINED_IMAGES_FILE)]
         found = {name: damage for name in names if (damage := _damage_in(self.path / name))}
         weights = self.path / "model.safetensors"
-        if not found and not holds_scores_of(self.path, stored_fingerprint(weights)):
+        is_tuned = not found and json.loads((self.path / "config.json").read_bytes()).get(
+            "tuned_tower", False
+        )
+        if not found and not holds_scores_of(self.path, stored_fingerprint(weights, is_tuned)):
             return {weights.name: f"{weights} is damaged: it is not what was scored."}
         return found
 
@@ -80,9 +85,10 @@ class RunFolder(ResumableFolder):
                 metadata = {
                     "role": role,
                     "beside": record.weights,
-                    "own": weights_fingerprint(networks[role]),
+                    "own": tensors_fingerprint(trained_weights(networks[role]).values()),
                 }
                 save_tensors(trained_weights(networks[role]), new / OTHER_NETWORK, metadata)
+            (self.path / CONFIDENCE_FILE).unlink(missing_ok=True)
             # The config is what makes a folder a model, and the scores say that all is in place.
             last = {"config.json": 1, SCORES_FILE: 2}
             for file in sorted(new.iterdir(), key=lambda file: last.get(file.name, 0)):
@@ -94,21 +100,28 @@ def _damage_in(path: Path) -> str | None:
         return damage
     with safe_open(path, "pt") as stored:
         own = stored.metadata().get("own")  # which older files lack
-    return f"{path} is damaged." if own and own != stored_fingerprint(path) else None
+    return f"{path} is damaged." if own and own != stored_fingerprint(path, True) else None
 
 
-def read_pair(folder: Path, model: SEAForImageCaptioning) -> dict[str, SEAForImageCaptioning] | None:
-    """The student and the teacher, of which `model` is one, if its folder holds the other."""
+def read_pair(
+    folder: Path, model: SEAForImageCaptioning, weights: str | None = None
+) -> dict[str, SEAForImageCaptioning] | None:
+    """The student and the teacher, of which `model` is one, if its folder holds the other.
+
+    Two towers that differ are of use only while `model` is being tuned in all the weights that do.
+    """
     path = folder / OTHER_NETWORK
     if not path.is_file():
         return None
     if damage := _damage_in(path):
         raise SEAError(f"{damage} Copy it again, or delete it, and the one model will start both networks.")
     with safe_open(path, "pt") as stored:
-        metadata = stored.metadata()
-    if metadata["beside"] != weights_fingerprint(model):
+        metadata, names = stored.metadata(), set(stored.keys())
+    if metadata["beside"] != (weights or weights_fingerprint(model)):
         logger.warning(f"{path} belongs to other weights, so it is passed over.")
         return None
+    if not names <= trained_weights(model).keys():
+        return None
     other = twin(model)
-    other.load_state_dict(load_file(path), strict=False)  # all but the tower
+    other.load_state_dict(load_file(path), strict=False)  # all that is not frozen
     return dict.fromkeys(("student", "teacher"), model) | {metadata["role"]: other}

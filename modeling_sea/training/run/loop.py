@@ -21,14 +21,16 @@ from transformers import TrainerState
 from modeling_sea.data.batches import Batch, BatchPlan, ReferenceBatches, Share, load_ahead
 from modeling_sea.evaluation.records import ScoreRecord, holds_scores_of
 from modeling_sea.files.atomic import write_json
+from modeling_sea.metrics.scoring import metric_title
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.weight_files import save_tensors
-from modeling_sea.training.networks import TEACHER_FILE, Networks
+from modeling_sea.training.networks import TEACHER_FILE, UNMERGED_FILE, Networks
 from modeling_sea.training.optimization import make_optimizer
 from modeling_sea.training.run.folder import RunFolder
 from modeling_sea.training.run.interruption import Interruption
 from modeling_sea.training.run.logs import plot_curves
 from modeling_sea.training.teacher import MeanTeacher, trained_weights
+from modeling_sea.training.tower_tuning import merged
 from modeling_sea.training.validation import Validation
 from sea_settings.training import Settings
 
@@ -76,7 +78,7 @@ class Run:
         self.teacher = networks.teacher and MeanTeacher(
             networks.student, networks.teacher, settings.teacher_decay, settings.teacher_warmup
         )
-        self.networks = networks.by_role
+        self.networks, self._networks = networks.by_role, networks
         self.processes = processes = PartialState()
         self.plan = BatchPlan(
             len(batches),
@@ -95,6 +97,10 @@ class Run:
         self.stopping = False  # all processes have agreed to
         self._agreed_at, self._next_agreement = (self.progress.step, time.monotonic()), 0
         self._bad_losses = torch.zeros((), device=processes.device)
+
+    @property
+    def metric_title(self) -> str:
+        return metric_title(self.settings.metric_for_best_model).removesuffix("-D")
 
     @property
     def out_of_patience(self) -> bool:
@@ -187,37 +193,36 @@ class Run:
         try:
             records = {
                 role: self.validation.score(network, lambda: bool(self.interruption.signal))
-                for role, network in self.networks.items()
+                for role, network in self._networks.as_saved.items()
             }
         except InterruptedError:
             self._stop()
             return {}
-        ciders = {role: record.metrics["cider"] for role, record in records.items()}
-        role = max(ciders, key=ciders.__getitem__) if keep == "best" else keep
-        found = {
-            "step": progress.step,
-            "network": role,
-            "cider": ciders[role],
-            "record": asdict(records[role]),
-        }
+        metric = self.settings.metric_for_best_model
+        scores = {role: record.metrics[metric] for role, record in records.items()}
+        role = max(scores, key=scores.__getitem__) if keep == "best" else keep
+        cider = records[role].metrics["cider"]
+        found = {"step": progress.step, "network": role, "cider": cider, "record": asdict(records[role])}
 
         is_xe = self.settings.stage == "xe"
-        best = progress.best["cider"] if progress.best else -math.inf
+        best = progress.best["record"]["metrics"][metric] if progress.best else -math.inf
         if progress.step == 0:
             progress.start = found
-        # In XE a tie goes to the later weights, since CIDEr can be 0 for a while. SCST must beat its start.
-        improved = (progress.step > 0 and ciders[role] >= best) if is_xe else ciders[role] > best
+        # In XE a tie goes to the later weights, since a score can be 0 for a while. SCST must beat its start.
+        improved = (progress.step > 0 and scores[role] >= best) if is_xe else scores[role] > best
         if improved:
             progress.best, progress.validations_since_best = found, 0
         elif progress.step:
             progress.validations_since_best += 1
 
-        scores = ", ".join(f"{name} {cider:.1f}" for name, cider in ciders.items())
+        listed = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
         when = (
             f"Epoch {progress.step / self.plan.steps_per_epoch:.3g}" if progress.step else "Before training"
         )
-        logger.info(f"{when}: validation CIDEr {scores}" + (" (best)" if improved and progress.step else ""))
-        values = {"eval_cider": ciders[role]}
+        logger.info(
+            f"{when}: validation {self.metric_title} {listed}" + " (best)" * bool(improved and progress.step)
+        )
+        values = {"eval_cider": cider, f"eval_{metric}": scores[role]}
         for name, record in records.items():
             shown = record.metrics | {"bad_endings": record.bad_endings}
             values |= {
@@ -230,7 +235,11 @@ class Run:
         """The checkpoint comes before the best model, which resuming can then write again if need be."""
         if self.processes.is_main_process:
             with self.folder.checkpoints.new(self.progress.step, self.settings.save_total_limit) as folder:
-                self.student.save_pretrained(folder, store_tower=False, processor=self.processor)
+                merged(self.student).save_pretrained(folder, store_tower=False, processor=self.processor)
+                if (
+                    self.settings.tower_lora_rank and self.student.tower
+                ):  # merging rounds, so it cannot be undone
+                    save_tensors(self.student.tower.state_dict(), folder / UNMERGED_FILE)
                 if self.teacher:
                     save_tensors(trained_weights(self.teacher.model), folder / TEACHER_FILE)
                 torch.save(self.optimizer.state_dict(), folder / "optimizer.pt")
@@ -253,7 +262,11 @@ class Run:
             ):
                 record = ScoreRecord(**best["record"])
                 self.folder.promote(
-                    self.networks, best["network"], self.processor, record, self.settings.store_tower
+                    self._networks.as_saved,
+                    best["network"],
+                    self.processor,
+                    record,
+                    self.settings.store_tower,
                 )
             self.folder.write(self.description | {"finished": self.finished} | asdict(self.progress))
             if best and self.validation_due and not self.stopping:

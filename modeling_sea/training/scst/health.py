@@ -22,7 +22,8 @@ _LIMITS = {
 
 
 class Health:
-    def __init__(self, reward: str, search: str) -> None:
+    def __init__(self, reward: str, search: str, usual_bad_endings: float = 0) -> None:
+        self._allowance = {"bad_endings": usual_bad_endings}  # the references' own share
         # Never advise a setting that the run already has.
         self._advice = {
             "bad_endings": " Train the starting model for longer, or lower `learning_rate`."
@@ -56,18 +57,18 @@ class Health:
         means = {name: total / count for name, total in sums.items()}
         if count >= _FEWEST_CAPTIONS:
             self._first = self._first or means
-            faults = _faults(means, self._first)
+            faults = _faults(means, self._first, self._allowance)
             for name in faults.keys() - self._warned:
                 logger.warning(f"Warning: {faults[name]}.{self._advice.get(name, '')}")
             self._warned = set(faults)
         return means
 
 
-def _faults(now: dict[str, float], first: dict[str, float]) -> dict[str, str]:
+def _faults(now: dict[str, float], first: dict[str, float], allowance: dict[str, float]) -> dict[str, str]:
     faults = {
         name: f"{now[name]:.0%} of captions {meaning}"
         for name, (limit, meaning) in _LIMITS.items()
-        if now[name] > limit
+        if now[name] > limit + 1.5 * allowance.get(name, 0)
     }
     if not first["length"] / 2 <= now["length"] <= first["length"] * 2:
         faults["length"] = (

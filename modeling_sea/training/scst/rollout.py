@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from modeling_sea.model.caption_search import SpecialTokens, beam_search, real_tokens, sample
-from modeling_sea.model.captioning import Caption, features_of, read_captions, to_device
+from modeling_sea.model.captioning import Caption, for_several_passes, read_captions, to_device
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.modeling_sea_caption import SEAForImageCaptioning
 from modeling_sea.model.processing_sea_caption import SEAProcessor, shift_labels
 from modeling_sea.training import losses
-from modeling_sea.training.rewards import Reward
+from modeling_sea.training.rewards import Reward, call_reward
 from modeling_sea.training.teacher import MeanTeacher
 from sea_settings.training import Settings
 
 
 class Rollout(NamedTuple):
-    features: Tensor  # on the model's device; the rest is on the CPU, where the reward needed it
+    images: dict[str, Tensor]  # on the model's device; the rest is on the CPU, where the reward needed it
     tokens: Tensor  # (images, candidates, length), the most probable first
     real: Tensor
     captions: list[list[Caption]]
@@ -33,11 +33,11 @@ def roll_out(
     reward: Reward,
     settings: Settings,
 ) -> Rollout:
-    features = features_of(model, batch["images"])
+    images = for_several_passes(model, batch["images"])
     config, count = model.config, settings.num_candidates
     special = SpecialTokens(config.bos_token_id, config.eos_token_id, config.pad_token_id)
     model.eval()
-    state = model.decoder.start(model.encode(image_features=features))
+    state = model.decoder.start(model.encoder(model.features(**images)))
     if settings.search == "beam":
         found = beam_search(model.decoder, state, special, count, count, config.max_position_embeddings)
     else:
@@ -45,14 +45,14 @@ def roll_out(
     model.train()
     tokens = found.tokens.cpu()
     captions = read_captions(tokens, processor)
-    rewards = _rewards(reward, captions, batch["references"])
-    return Rollout(features, tokens, real_tokens(tokens, special.end), captions, rewards)
+    rewards = _rewards(reward, captions, batch)
+    return Rollout(images, tokens, real_tokens(tokens, special.end), captions, rewards)
 
 
-def _rewards(reward: Reward, captions: list[list[Caption]], references: list[list[str]]) -> np.ndarray:
+def _rewards(reward: Reward, captions: list[list[Caption]], batch: dict[str, Any]) -> np.ndarray:
     texts = [[caption.text for caption in group] for group in captions]
     finished = [[caption.finished for caption in group] for group in captions]
-    rewards = np.asarray(reward(texts, references, finished), dtype=np.float32)
+    rewards = call_reward(reward, batch["paths"], texts, batch["references"], finished)
     if rewards.shape != (shape := (len(texts), len(texts[0]))):
         raise SEAError(
             f"The reward must give a number for each caption, shaped {shape}, not {rewards.shape}."
@@ -67,7 +67,7 @@ def rollout_losses(
     student: Any, teacher: MeanTeacher | None, rollout: Rollout, start: int, distill_on: str
 ) -> tuple[Tensor, Tensor]:
     """The sums of Eq. 10 over captions, and of Eq. 11 over the tokens of each image's best caption."""
-    device = rollout.features.device
+    device = next(iter(rollout.images.values())).device
 
     def placed(tensor: Tensor) -> Tensor:
         return to_device(tensor, device)
@@ -77,7 +77,7 @@ def rollout_losses(
 
     tokens, real = placed(rollout.tokens), positions(rollout.real)
     inputs = shift_labels(tokens, start, pad=start)  # these tokens are padded already
-    logits = student(image_features=rollout.features, decoder_input_ids=inputs, real_positions=real).logits
+    logits = student(**rollout.images, decoder_input_ids=inputs, real_positions=real).logits
     chosen = losses.token_log_probabilities(logits, tokens.flatten()[real])
     log_probabilities = chosen.new_zeros(tokens.numel()).index_copy(0, real, chosen).view_as(tokens)
     policy = losses.self_critical(
@@ -89,7 +89,7 @@ def rollout_losses(
     of_best = torch.zeros_like(rollout.real)
     of_best[:, 0] = True
     targets = teacher.logits(
-        image_features=rollout.features,
+        **rollout.images,
         decoder_input_ids=inputs[:, 0],
         real_positions=positions(rollout.real[:, 0]),
     )

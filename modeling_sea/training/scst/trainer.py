@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from accelerate import Accelerator
 
 from modeling_sea.files.prefetch import in_batches
+from modeling_sea.metrics.endings import bad_ending_share
 from modeling_sea.model.captioning import to_device
 from modeling_sea.training.rewards import Reward
 from modeling_sea.training.run.logs import StepBar
@@ -30,7 +32,8 @@ class SCSTTrainer:
             **({"dynamo_backend": "inductor"} if self.settings.torch_compile else {}),
         )
         self.model, self.optimizer = self.accelerator.prepare(run.student, run.optimizer)
-        self.health = Health(self.settings.reward, self.settings.search)
+        usual = bad_ending_share(islice(run.batches.all_captions(), 50_000))
+        self.health = Health(self.settings.reward, self.settings.search, usual)
         self.steps = in_batches(run.stream(run.batches.load), self.settings.gradient_accumulation_steps)
         if run.checkpoint:
             self._restore(run.checkpoint)

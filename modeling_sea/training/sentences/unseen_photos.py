@@ -42,7 +42,8 @@ def centre_on_photos(networks: Networks, images: list[str], inputs: ImageInputs)
         return
     if images:
         batches = in_batches((images[row] for row in some_rows(len(images), _MOST_PHOTOS)), 16)
-        found = [features_of(model, inputs.load(batch))[:, 0].float().clone() for batch in batches]
+        with torch.no_grad():
+            found = [features_of(model, inputs.load(batch))[:, 0].float().clone() for batch in batches]
         set_centre(networks, "photo_centre", torch.cat(found).mean(0))
         return
     base = SEACaptionConfig.from_pretrained(BASE)

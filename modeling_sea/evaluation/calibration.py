@@ -1,0 +1,126 @@
+"""Fits a model's confidence to its captions of held-out photos."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.cluster.vq import kmeans2
+from scipy.optimize import minimize
+from torch import Tensor
+
+from modeling_sea.data.annotations import Pairs
+from modeling_sea.data.features import ImageInputs, Pixels
+from modeling_sea.data.readers.sources import Source
+from modeling_sea.data.settings_check import checked
+from modeling_sea.evaluation.trained_splits import read_as_trained
+from modeling_sea.files.atomic import write_json
+from modeling_sea.files.prefetch import in_batches, map_ahead
+from modeling_sea.inference.devices import fast_precision
+from modeling_sea.inference.loading import load_models
+from modeling_sea.inference.streaming import TorchCaptioner
+from modeling_sea.metrics.scoring import score_captions
+from modeling_sea.model.captioning import features_of
+from modeling_sea.model.confidence import CONFIDENCE_FILE, Confidence, directions, familiarity, fluency
+from modeling_sea.model.errors import SEAError
+from sea_runtime.captioner import Decoding
+from sea_settings.data import DataOptions
+
+FEWEST_IMAGES = 3  # to train on, and to validate
+_MOST_IMAGES, _MOST_CLUSTERS, _IMAGES_PER_CLUSTER = 2000, 32, 8
+# For signals of unit spread. A small validation split stays near these, which are typical of a large one.
+_USUAL_COEFFICIENTS, _PULL = np.array([0.8, 0.2, 0.0]), 2.0
+
+
+def calibrate(
+    model: str | os.PathLike[str],
+    data: Source,
+    *,
+    skip_bad: bool = False,
+    device: str | None = None,
+    **options: Any,
+) -> Confidence:
+    """Fit the confidence of the model in a folder, and keep it there. Training does this by itself.
+
+    Args:
+        data: Whatever `load_captions` takes. Its training images say what is familiar, and the model must
+            not have learned from its validation images.
+        options: The data flags by name.
+    """
+    if not Path(model).is_dir():
+        raise SEAError(
+            f"{model} is not a folder. The confidence is kept beside the model, so save it in one."
+        )
+    captioner = TorchCaptioner(*load_models([Path(model)], device))
+    listed = read_as_trained(
+        data, checked(DataOptions, options), {os.fspath(model): captioner.trained_images}
+    )
+    train, validation = map(listed.usable(["train", "validation"], skip_bad).pairs, ("train", "validation"))
+    if min(len(train.images), len(validation.images)) < FEWEST_IMAGES:
+        raise SEAError(f"Confidence needs {FEWEST_IMAGES} training and validation images or more. Add some.")
+    fitted = fit_confidence(captioner, train.images, validation, Pixels(captioner.processor))
+    write_json(Path(model, CONFIDENCE_FILE), fitted.as_json())
+    return fitted
+
+
+@torch.no_grad()
+def fit_confidence(
+    captioner: TorchCaptioner,
+    trained: Sequence[str],
+    held_out: Pairs,
+    inputs: ImageInputs,
+    tokenization: str = "auto",
+) -> Confidence:
+    model = captioner.model
+
+    def features(images: Sequence[str]) -> Iterator[Tensor]:
+        for batch in map_ahead(inputs.load, in_batches(_some(images), captioner.batch_size), 2):
+            with fast_precision(model.device, False):
+                found = features_of(model, batch)
+            yield found
+
+    landmarks = _landmarks(torch.cat([*map(model.summarise, features(trained))]).numpy(force=True))
+    texts, signals = [], []
+    for batch in features(held_out.images):
+        known = familiarity(model.summarise(batch).numpy(force=True), landmarks)
+        captions = captioner.caption_inputs({"image_features": batch}, Decoding(top=1))
+        texts += [best.text for (best,) in captions]
+        signals += zip((fluency(best) for (best,) in captions), known, strict=True)
+    ciders = score_captions(texts, _some(held_out.captions), tokenization=tokenization).cider_per_image
+    return fit_to_scores(np.array(signals), np.array(ciders), landmarks)
+
+
+def _some(items: Sequence[Any]) -> list[Any]:
+    return list(items[:: -(-len(items) // _MOST_IMAGES)])
+
+
+def _landmarks(summaries: np.ndarray) -> np.ndarray:
+    """The centre, and then the clusters' directions from it. None is of so few images as to reveal one."""
+    vectors = directions(summaries)
+    if (count := min(len(vectors) // _IMAGES_PER_CLUSTER, _MOST_CLUSTERS)) < 2:
+        return np.stack([0 * vectors[0], directions(vectors.mean(0))]).astype(np.float16)
+    with warnings.catch_warnings(action="ignore"):  # of empty clusters
+        means, labels = kmeans2(directions(vectors - vectors.mean(0)), count, minit="points", rng=0)
+    kept = np.bincount(labels, minlength=count) >= FEWEST_IMAGES
+    return np.vstack([vectors.mean(0), directions(means[kept])]).astype(np.float16)
+
+
+def fit_to_scores(signals: np.ndarray, ciders: np.ndarray, landmarks: np.ndarray) -> Confidence:
+    """A logistic regression. `signals` holds each caption's fluency and its image's familiarity."""
+    good_cider = max(float(np.median(ciders)), 1.0)  # a caption that shares no word is never good
+    signs = np.where(ciders >= good_cider - 1e-6, 1, -1)
+    mean, spread = signals.mean(0), np.maximum(signals.std(0), 0.02)
+    scaled = np.column_stack([(signals - mean) / spread, np.ones(len(signals))])
+
+    def loss(weights: np.ndarray) -> float:
+        pull = _PULL / 2 * ((weights - _USUAL_COEFFICIENTS) ** 2 * [1, 1, 0.1]).sum()
+        return np.logaddexp(0, -signs * (scaled @ weights)).sum() + pull
+
+    weights = minimize(loss, _USUAL_COEFFICIENTS, bounds=[(0, None), (0, None), (None, None)]).x
+    slopes = weights[:2] / spread
+    coefficients = [*slopes.tolist(), float(weights[2] - slopes @ mean)]
+    edge = float(np.quantile(signals[:, 1], 0.02))
+    return Confidence(good_cider, len(ciders), coefficients, edge, float(spread[1] / 2), landmarks)

@@ -1,0 +1,119 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from transformers import pipeline
+
+import modeling_sea as sea
+from benchmarks.non_photos import non_photos
+from modeling_sea.evaluation.calibration import fit_to_scores
+from modeling_sea.evaluation.predictions import read_predictions
+from modeling_sea.inference.loading import SHIPPED, open_captioner
+from modeling_sea.model.confidence import Confidence
+from sea_cli.main import main
+from sea_runtime.captioner import Decoding
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch, trained_run):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained_run, "run", ignore=shutil.ignore_patterns("checkpoints"))
+
+
+def confidences(model, images):
+    return [
+        each.captions[0].confidence
+        for each in open_captioner([model]).stream(images, Decoding(confidence=True))
+    ]
+
+
+def in_report():
+    text = Path("report.html").read_text("utf-8").partition('id="contents">')[2].partition("</script>")[0]
+    return json.loads(text)[1:]
+
+
+def test_it_is_the_chance_that_it_says_and_falls_off_for_strange_images():
+    random = np.random.default_rng(0)
+    signals = random.normal([-1, 0.5], [0.3, 0.1], (4000, 2))
+    chance = 1 / (1 + np.exp(-5 * (signals[:, 0] + 1)))
+    ciders = np.where(random.random(4000) < chance, 100, 10) + random.random(4000)
+    fitted = fit_to_scores(signals, ciders, np.zeros((2, 4)))
+    assert [fitted.of(fluency, 0.5) for fluency in (-1.3, -1, -0.7)] == pytest.approx(
+        [0.18, 0.5, 0.82], abs=0.04
+    )
+    assert fitted.of(0, 0) < 0.01
+    assert fit_to_scores(signals[:9], np.zeros(9), np.zeros((2, 4))).of(-1, 0.5) < 0.2
+    assert fit_to_scores(signals[:9], np.full(9, 1000), np.zeros((2, 4))).of(-1, 0.5) > 0.8
+
+
+def test_a_run_has_it_and_every_way_of_captioning_agrees(pictures, capsys, shapes):
+    expected = confidences("run", pictures)
+    assert len(set(expected)) > 1 and all(0 < each < 1 for each in expected)
+    found = pipeline("image-to-text", model="run")(pictures, confidence=True)
+    assert [best["confidence"] for (best,) in found] == pytest.approx(expected, abs=1e-4)
+    assert found[0][0].keys() == {"generated_text", "confidence"}
+    assert main(["publish", "run", "a/b", "--dry_run", "published"]) == 0
+    assert confidences("published", pictures) == expected
+
+    Path("run/confidence.json").unlink()
+    assert main(["caption", pictures[0], "--model=run", "--confidence", "--output=out.csv"]) == 1
+    assert "sea calibrate" in capsys.readouterr().err and not Path("out.csv").exists()
+    assert main(["calibrate", "run", "--data", str(shapes)]) == 0
+    assert confidences("run", pictures) == pytest.approx(expected, abs=0.02)
+
+
+def test_an_export_has_it(exported, pictures):
+    assert confidences(str(exported), pictures) == pytest.approx(confidences("run", pictures), abs=1e-3)
+
+
+def test_it_does_not_outlive_the_weights(pictures):
+    model = sea.SEAForImageCaptioning.from_pretrained("run")
+    model.train()(**sea.SEAProcessor.from_pretrained("run")(pictures[0], "a shape"))
+    model.save_pretrained("run")
+    assert not Path("run/confidence.json").exists()
+
+
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.json"])
+def test_doubtful_captions_are_held_back_and_come_first_in_the_report(pictures, output, capsys):
+    scores = confidences("run", pictures)
+    ranked = [Path(path).name for _, path in sorted(zip(scores, pictures, strict=True))]
+    limit = sum(sorted(scores)[2:4]) / 2
+    flags = ["--model=run", f"--min_confidence={limit}", f"--output={output}", "--report=report.html"]
+    assert main(["caption", *pictures[:5], *flags]) == main(["caption", *pictures, *flags]) == 0
+    assert capsys.readouterr().out.count("\n") == len(pictures) - 3
+    assert {Path(name).name for name in read_predictions(output).captions} == set(ranked[3:])
+    assert [each["name"] for each in in_report()] == ranked
+    assert [bool(each["remark"]) for each in in_report()] == [True] * 3 + [False] * 8
+    if output == "out.csv":
+        rows = [*csv.DictReader(Path(output).read_text("utf-8-sig").splitlines())]
+        assert [float(row["confidence"]) for row in rows] == pytest.approx(scores, abs=1e-3)
+        assert all(bool(row["caption"]) != bool(row["held_back"]) for row in rows)
+
+
+def test_a_report_changes_no_line_and_replaces_no_other_file(pictures, capsys):
+    Path("bad.png").write_text("?")
+    assert main(["caption", pictures[0], "bad.png", "--model=run", "--report=report.html"]) == 0
+    assert capsys.readouterr().out.count("\t") == 1
+    assert [bool(each["confidence"]) for each in in_report()] == [False, True]
+    Path("report.html").write_text("mine")
+    assert main(["caption", pictures[0], "--model=run", "--report=report.html"]) == 1
+    assert main(["caption", pictures[0], "--model=run", "--min_confidence=50"]) == 1
+
+
+def test_the_stored_file_means_what_it_did():
+    stored = Confidence.read(Path(__file__).parents[1] / "formats/confidence_1.json")
+    assert stored.landmarks.tolist() == [[0, 0], [1, 0]]
+    assert [stored.of(-1, 0.5), stored.of(-1, 0.25)] == pytest.approx([0.5, 0.2689 / np.e], abs=1e-4)
+
+
+@pytest.mark.downloads
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_model_doubts_what_is_no_photo(name):
+    dogs, *others = confidences(
+        name, [Path(__file__).parents[2] / "docs/images/dogs.jpg", *dict(non_photos(1, 0)).values()]
+    )
+    assert max(others) < min(dogs, 0.15)
