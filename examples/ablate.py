@@ -12,18 +12,16 @@ import os
 import runpy
 from pathlib import Path
 
-import yaml
-
 from modeling_sea.data.splits import split_name
 from modeling_sea.files.atomic import staged
 from modeling_sea.inference.explain.drawing import save_picture
-from modeling_sea.research.ablation.grid import SET_FOR_EACH_RUN, read_grid
+from modeling_sea.research.ablation.grid import read_grid
 from modeling_sea.research.ablation.plot import plot_results
 from modeling_sea.research.ablation.running import Experiment
 from modeling_sea.research.ablation.tables import render_tables
 from sea_cli.main import Parser, run_command
 from sea_cli.model_flags import shard
-from sea_cli.settings_flags import add_data_flags, given
+from sea_cli.settings_flags import add_data_flags, given, setting
 from sea_cli.terminal import print_note
 
 
@@ -50,18 +48,6 @@ def ablate(args: argparse.Namespace) -> int:
         save_picture(plot_results(grid, results, split), root / f"{name}.png")
         print_note(f"Plot: {root / name}.png")
     return 0
-
-
-def setting(text: str) -> tuple[str, object]:
-    name, equals, value = text.partition("=")
-    if name in SET_FOR_EACH_RUN:
-        raise argparse.ArgumentTypeError(f"{name} is set for each run; see --seeds, --data and --output_dir")
-    try:
-        if equals:
-            return name, yaml.safe_load(value)
-    except yaml.YAMLError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a setting such as max_steps=100")
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from sea_settings.data import DataOptions
 from sea_settings.fields import Section
+from sea_settings.training import SET_FOR_EACH_RUN
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -29,6 +30,21 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 def given(args: argparse.Namespace, names: Iterable[str] = DataOptions.model_fields) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def setting(text: str) -> tuple[str, object]:
+    """For a script that makes several runs, and takes `--set NAME=VALUE`."""
+    import yaml
+
+    name, equals, value = text.partition("=")
+    if name in SET_FOR_EACH_RUN:
+        raise argparse.ArgumentTypeError(f"{name} is set for each run; see --help")
+    try:
+        if equals:
+            return name, yaml.safe_load(value)
+    except yaml.YAMLError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a setting such as max_steps=100")
 
 
 def _parsing(kind: Any) -> dict[str, Any]:

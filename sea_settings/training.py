@@ -22,6 +22,7 @@ from sea_settings.fields import (
 )
 
 DROPOUTS = ("dropout", "feature_dropout", "word_dropout")
+SET_FOR_EACH_RUN = {"seed", "data", "output_dir"}  # by a script that makes several
 
 
 class NewModel(Section):

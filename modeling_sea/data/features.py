@@ -60,9 +60,7 @@ class FeatureCache:
         self.tower, self.pixels = tower, pixels
         self.bf16 = bf16  # the tower's arithmetic
         steps = list(pixels.processor.pixel_settings.values())
-        self.key, self._run = (
-            ("trunk_states", tower.trunk) if tower.tail_blocks else ("image_features", tower)
-        )
+        self.key = "trunk_states" if tower.tail_blocks else "image_features"
         if tower.tail_blocks:
             frozen = (each for name, each in tower.state_dict().items() if name not in tower.tuned_names)
             identity = [
@@ -138,7 +136,9 @@ class FeatureCache:
             for batch in batches:
                 keys, pixels = zip(*batch, strict=True)
                 with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
-                    grids = self._run(torch.stack(pixels).to(device)).to("cpu", torch.float16)
+                    grids = (tower.trunk if tower.tail_blocks else tower)(torch.stack(pixels).to(device)).to(
+                        "cpu", torch.float16
+                    )
                 if not grids.isfinite().all():
                     raise SEAError(
                         f"{tower.name} gives features beyond float16. Pass `cache_features=False`."

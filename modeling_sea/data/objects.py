@@ -66,7 +66,9 @@ def _read_json(path: Path, encoding: str) -> dict[str, set[str]] | None:
     try:
         if "categories" in document and "annotations" in document:
             names = {each["id"]: each["name"] for each in document["categories"]}
-            found = defaultdict(set, {str(image["id"]): set() for image in document.get("images", ())})
+            found = defaultdict[str, set[str]](
+                set, {str(image["id"]): set() for image in document.get("images", ())}
+            )
             for each in document["annotations"]:
                 found[str(each["image_id"])].add(names[each["category_id"]])
             return dict(found)

@@ -83,7 +83,7 @@ def fit_confidence(
             yield found
 
     landmarks = _landmarks(torch.cat([*map(model.summarise, features(trained))]).numpy(force=True))
-    texts, signals = [], []
+    texts, signals = list[str](), list[tuple[float, float]]()
     for batch in features(held_out.images):
         known = familiarity(model.summarise(batch).numpy(force=True), landmarks)
         captions = captioner.caption_inputs({"image_features": batch}, Decoding(top=1))

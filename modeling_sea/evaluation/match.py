@@ -58,7 +58,7 @@ class Matcher:
         assert model.tower is not None
         self.model, root = model.to(choose_device(device)), cache or cache_folder("features")
         is_siglip = model.tower.architecture["config"]["model_type"].startswith("siglip")
-        self.offset, self.prompt = (_SIGLIP_OFFSET, "") if is_siglip else (0, "A photo depicts ")
+        self.offset, self.prompt = (_SIGLIP_OFFSET, "") if is_siglip else (0.0, "A photo depicts ")
         mode = "stretch" if is_siglip else "crop"
         processor = SEAProcessor.from_config(model.config, learn_tokenizer([], 259), resize_mode=mode)
         self._images = FeatureCache(root, model.tower, Pixels(processor))
@@ -135,7 +135,7 @@ def score_match(
         raise SEAError("Give a list of images, with one caption for each, and any references for each.")
     check_references(references or ())
     matcher = Matcher(encoder, device)
-    scores = matcher.scores([*map(os.fspath, images)], captions)
+    scores = matcher.scores([os.fspath(image) for image in images], captions)
     return (100 * (matcher.with_references(scores, captions, references) if references else scores)).tolist()
 
 

@@ -105,7 +105,7 @@ class Csv(LineFormat):
         self.header = "\ufeff" + ",".join(self._columns) + "\n"  # without the mark, Excel assumes a code page
 
     def write(self, result: Result) -> str:
-        found = {"image": result.image} | _outcome(result)
+        found: dict[str, Any] = {"image": result.image} | _outcome(result)
         for rank, each in enumerate(found.get("captions", [])[1:], 2):
             found |= {f"{name}_{rank}": value for name, value in each.items()}
         cells = (found.get(name, "") for name in self._columns)

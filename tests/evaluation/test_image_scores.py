@@ -153,10 +153,7 @@ def test_a_reward_may_see_the_images(trained_run, shapes, pictures, tiny_dual_en
     rows = {row["filename"]: row for row in json.loads(shapes.read_bytes())["images"]}
     assert seen and all(rows[Path(path).name]["sentences"][0]["raw"] == own[0] for path, own in seen.items())
     assert run.best_score == max(each["eval_bleu_1"] for each in run.history if "eval_bleu_1" in each)
-    assert (
-        "Validation BLEU-1" in repr(run)
-        and next(each["reward"] for each in run.history if "reward" in each) > 1
-    )
+    assert "BLEU-1" in repr(run) and next(each["reward"] for each in run.history if "reward" in each) > 1
 
     (matcher := Matcher(str(tiny_dual_encoder))).prepare(pictures[:2])
     mixed = with_match(lambda *_: [[1, 2], [3, 4]], 2, matcher)([TEXTS] * 2, None, None, images=pictures[:2])

@@ -16,6 +16,7 @@ from modeling_sea.research.ablation.grid import Grid, read_grid
 from modeling_sea.research.ablation.results import Result, SeedNoise
 from modeling_sea.research.ablation.running import Experiment
 from modeling_sea.research.ablation.tables import render_tables
+from modeling_sea.training.run.folder import decisive
 from modeling_sea.training.run.loop import Run
 from sea_cli.main import main as sea
 
@@ -168,7 +169,7 @@ def test_the_shipped_grids_describe_real_models(path):
     grid = read_grid(path)
     experiment = Experiment(grid, "data", {}, Path("runs"), "test", {})
     runs = [experiment.settings(cell) for cell in grid.cells]
-    assert len({json.dumps(run.decisive()) for run in runs}) == len(runs)
-    for tower in {SEACaptionConfig(**run.architecture).vision_tower or "" for run in runs}:
+    assert len({json.dumps(decisive(run)) for run in runs}) == len(runs)
+    for tower in {SEACaptionConfig(**run.as_dict()["architecture"]).vision_tower or "" for run in runs}:
         if tower.startswith("open_clip:"):
             assert find_library(tower).describe(384, {})["image_size"] == 384

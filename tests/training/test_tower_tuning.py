@@ -112,7 +112,7 @@ def test_the_tuned_weights_go_wherever_the_model_does(tmp_path, trained_run, sha
 
     shutil.copy(trained_run / "model.safetensors", run)
     assert train("xe", run, start, f"--model {trained_run} {extra}") == 0
-    assert weights_fingerprint(load_captioner(run)[0]) == weights_fingerprint(tuned)
+    assert weights_fingerprint(load_captioner(run)[0]) == record(run)["best"]["record"]["weights"]
 
 
 def test_a_tower_that_is_unfrozen_by_hand_learns_and_is_saved(trained_run, pictures, tmp_path):

@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from modeling_sea.model.errors import SEAError
 from modeling_sea.training.settings import read_yaml
-
-SET_FOR_EACH_RUN = {"seed", "data", "output_dir"}
+from sea_settings.training import SET_FOR_EACH_RUN
 
 Metric = Literal["bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider", "spice"]
 
