@@ -63,7 +63,7 @@ def confidence() -> None:
         print(
             f"{name} confident half: CIDEr-D {cider[half].mean():.1f}, {invents[half].sum()} captions invent."
         )
-    kinds, pictures = zip(*non_photos(20, seed=1), strict=True)
+    kinds, pictures = zip(*non_photos(20, seed=2), strict=True)
     found = np.array(
         [each.captions[0].confidence for each in captioner.stream(pictures, Decoding(confidence=True))]
     )

@@ -122,5 +122,5 @@ def fit_to_scores(signals: np.ndarray, ciders: np.ndarray, landmarks: np.ndarray
     weights = minimize(loss, _USUAL_COEFFICIENTS, bounds=[(0, None), (0, None), (None, None)]).x
     slopes = weights[:2] / spread
     coefficients = [*slopes.tolist(), float(weights[2] - slopes @ mean)]
-    edge = float(np.quantile(signals[:, 1], 0.02))
+    edge = float(np.quantile(signals[:, 1], 0.05))
     return Confidence(good_cider, len(ciders), coefficients, edge, float(spread[1] / 2), landmarks)

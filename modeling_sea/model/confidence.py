@@ -40,7 +40,7 @@ class Confidence:
     good_cider: float
     images: int  # that it was fitted on
     coefficients: list[float]  # of fluency, familiarity and 1
-    # Validation has next to no images below this familiarity, so there the fit is not trusted.
+    # Validation has few images below this familiarity, so there the fit is not trusted.
     edge: float
     falloff: float
     landmarks: np.ndarray = field(repr=False)
