@@ -10,6 +10,7 @@ from modeling_sea.model import errors
 
 _PACKAGE = Path(errors.__file__).parents[1]
 SHIPPED = {name: _PACKAGE / name for name in ("base", "base-flickr8k", "starter")}
+_MODEL_FILES = ("*config.json", "model*", "tokenizer.json", "confidence.json", "trained_images.json")
 MANIFEST, FORMAT_VERSION = "sea_export.json", 1
 
 
@@ -30,9 +31,7 @@ def fast_copy_name(name: str) -> str:
         raise errors.SEAError(
             f"`fast=True` needs a model's folder, and {name} is none. Run `sea export` on it."
         )
-    files = [
-        file for pattern in ("*config.json", "model*", "tokenizer.json") for file in folder.glob(pattern)
-    ]
+    files = [file for pattern in _MODEL_FILES for file in folder.glob(pattern)]
     stamps = sorted((str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files)
     return hashlib.sha256(ascii([FORMAT_VERSION, stamps]).encode()).hexdigest()[:24]
 

@@ -4,15 +4,18 @@ import asyncio
 import base64
 import json
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import HTTPException, Request
+from PIL import Image
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from modeling_sea.model.errors import SEAError
 from sea_runtime.captioner import Decoding
 
 MOST_BEAMS, MOST_CHARACTERS, UPLOAD_SECONDS = 10, 500, 60
+_HOW = 'Send {"inputs": ...} with the image in Base64, not a path or a URL.'
 
 
 class Parameters(BaseModel):
@@ -31,6 +34,7 @@ class Parameters(BaseModel):
     prepend: str | None = Field(None, max_length=MOST_CHARACTERS)
     append: str | None = Field(None, max_length=MOST_CHARACTERS)
     sentence_case: bool = False
+    do_sample: Literal[False] = Field(False, exclude=True)  # the protocol has it, and we never do
     confidence: bool = False
     diversity_penalty: float | None = Field(None, ge=0, le=100)
 
@@ -43,12 +47,25 @@ async def read_request(request: Request, defaults: Decoding, most_bytes: int) ->
         body, options = _from_json(body)
     else:
         options = {}
+    return body, _decoding(dict(request.query_params) | options, defaults)
+
+
+def read_payload(data: dict[str, Any]) -> tuple[Any, Decoding]:
+    """What Inference Endpoints gives a handler, whose image may be decoded already."""
+    image, options = _from_document(data)
+    return image, _decoding(options, Decoding())
+
+
+def _decoding(options: dict[str, Any], defaults: Decoding) -> Decoding:
     try:
-        asked = Parameters.model_validate(dict(request.query_params) | options)
+        asked = Parameters.model_validate(options)
     except ValidationError as error:
         first = error.errors()[0]
-        raise HTTPException(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
-    return body, Decoding(**vars(defaults) | asked.model_dump(exclude_unset=True, exclude_none=True))
+        known = f" The options are: {', '.join(Parameters.model_fields)}." * (
+            first["type"] == "extra_forbidden"
+        )
+        raise SEAError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.{known}") from None
+    return Decoding(**vars(defaults) | asked.model_dump(exclude_unset=True, exclude_none=True))
 
 
 async def _body(request: Request, most_bytes: int) -> bytes:
@@ -86,13 +103,19 @@ async def _from_form(request: Request, body: bytes) -> tuple[bytes, dict[str, An
 
 def _from_json(body: bytes) -> tuple[bytes, dict[str, Any]]:
     try:
-        document = json.loads(body)
-        text, options = document["inputs"], dict(document.get("parameters") or {})
+        return _from_document(json.loads(body))
+    except (ValueError, RecursionError):
+        raise SEAError(_HOW) from None
+
+
+def _from_document(document: Any) -> tuple[Any, dict[str, Any]]:
+    try:
+        image, options = document["inputs"], dict(document.get("parameters") or {})
         for name in ("generation_parameters", "generate_kwargs"):
             options |= options.pop(name, None) or {}
-        encoded = text.partition(",")[2] if text.startswith("data:") else text
+        if isinstance(image, bytes | Image.Image):
+            return image, options
+        encoded = image.partition(",")[2] if image.startswith("data:") else image
         return base64.b64decode("".join(encoded.split()), validate=True), options
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise HTTPException(
-            400, 'Send {"inputs": ...} with the image in Base64, not a path or a URL.'
-        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise SEAError(_HOW) from None

@@ -77,6 +77,14 @@ def write_review(
         file.write("]" + after)
 
 
+def read_review(path: Path) -> list[dict[str, Any]]:
+    """The items of a page, if there is a whole one."""
+    try:
+        return json.loads(path.read_bytes().partition(b'id="contents">')[2].partition(b"</script>")[0])[1:]
+    except (FileNotFoundError, ValueError):
+        return []
+
+
 def _as_text(content: object) -> str:
     return json.dumps(content).replace("<", "\\u003c")  # so that nothing can end its element
 

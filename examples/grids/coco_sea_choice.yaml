@@ -4,6 +4,8 @@
 # 1. Each variant takes the learning rate and factor of its best validation CIDEr-D here.
 # 2. coco_sea.yaml trains each with those, on seeds 1 to 5, and scores them once on the test split.
 # 3. "No SEA" and "SEA" then get one epoch of SCST, at 1e-4 with five samples, and no tuning.
+#    Amended: that lowered validation by 9 for both, so neither run left its start. One other setting was then
+#    tried, on validation with this grid's best "No SEA", and taken for both: five beams at 3e-5, with no dropout.
 # 4. The result is SEA's mean CIDEr-D less that of no SEA, after each stage, with Student's 95% interval.
 # 5. The shipped recipes other than `paper` keep SEA unless an interval lies wholly below 0, and take its chosen
 #    factor only if an interval lies wholly above 0.

@@ -143,6 +143,11 @@ class ImageFinder:
         return {key: sorted(names, key=lambda name: (name.count("/"), name)) for key, names in files.items()}
 
 
+def shared_folders(written: str, path: str) -> int:
+    """How many enclosing folders of a name agree with a file's, or -1 if they contradict each other."""
+    return _fit(_fold(written).split("/")[:-1], _fold(path).split("/")[:-1], written)
+
+
 def _end_alike(first: list[str], second: list[str]) -> bool:
     return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from modeling_sea.data.image_names import stem
+from modeling_sea.data.image_names import shared_folders, stem
 from modeling_sea.data.readers.columns import ColumnError
 from modeling_sea.data.readers.reading import Reading
 from modeling_sea.data.readers.sources import read_source
@@ -40,11 +40,13 @@ class ObjectList:
             self._by_stem[_short(name)].append(name)
 
     def find(self, image_id: str, image: str) -> set[str] | None:
+        """By its id, or else its file's name. `cats/1.jpg` is never taken for `dogs/1.jpg`."""
+        path = image.replace("\\", "/")
+        folders = {name: shared_folders(name, path) for name in self._by_stem.get(_short(path), ())}
+        alike = [name for name, shared in folders.items() if shared >= 0 and shared == max(folders.values())]
         if image_id in self._by_name:
             return self._by_name[image_id]
-        path = "/" + image.replace("\\", "/")
-        alike = self._by_stem.get(_short(path)) or self._by_stem.get(_short(image_id), [])
-        if len(alike) > 1 and len(alike := [each for each in alike if path.endswith(f"/{each}")]) != 1:
+        if alike[1:]:
             raise SEAError(
                 f"{self.path} has several images that could be {image}. Name each with its folder."
             )
@@ -71,7 +73,9 @@ def _read_json(path: Path, encoding: str) -> dict[str, set[str]] | None:
             )
             for each in document["annotations"]:
                 found[str(each["image_id"])].add(names[each["category_id"]])
-            return dict(found)
+            # Ids are the file's own, and need not be those of the captions or of the images' names.
+            files = {str(each["id"]): each.get("file_name") for each in document.get("images", ())}
+            return {(files.get(key) or key).replace("\\", "/"): own for key, own in found.items()}
         if "classes" in document and isinstance(document.get("objects"), dict):
             return {name: {document["classes"][n] for n in own} for name, own in document["objects"].items()}
         if isinstance(document, dict) and all(isinstance(own, list) for own in document.values()):

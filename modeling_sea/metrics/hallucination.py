@@ -9,7 +9,14 @@ import numpy as np
 from modeling_sea.metrics.statistic import Statistic
 
 _WORD = re.compile(r"[^\W_]+")
-_IRREGULAR = {"man": "men", "child": "children", "mouse": "mice", "goose": "geese", "ox": "oxen"}
+_IRREGULAR = {
+    "man": "men",
+    "person": "people",
+    "child": "children",
+    "mouse": "mice",
+    "goose": "geese",
+    "ox": "oxen",
+}
 _ANIMALS = "bird cat dog horse sheep cow elephant bear zebra giraffe animal cub"
 # As in the paper, these name just the object after the colon, if any: a baby elephant is no person.
 _PHRASES = {f"{age} {animal}": animal for age in ("baby", "adult") for animal in _ANIMALS.split()} | {

@@ -52,11 +52,12 @@ class Confidence:
     def add_to(
         self, captions: Sequence[Sequence[Caption]], summaries: np.ndarray, keep_scores: bool
     ) -> list[list[Caption]]:
-        """`captions` holds each image's, with their scores."""
+        """`captions` holds each image's, with their scores. One that was cut off gets 0."""
         return [
             [
                 each._replace(
-                    confidence=self.of(fluency(each), known), score=each.score if keep_scores else None
+                    confidence=each.finished * self.of(fluency(each), known),
+                    score=each.score if keep_scores else None,
                 )
                 for each in row
             ]

@@ -64,9 +64,9 @@ def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]],
     )
     if student.tower is None:
         raise SEAError(f"{settings.model} has no vision tower, so it cannot learn from images.")
-    if has_text and settings.tunes_tower:
+    if has_text and student.config.tuned_tower:
         raise SEAError(
-            "Sentences do not pass through the tower, so it cannot be tuned with `text`. Do it after."
+            "A tuned tower no longer matches its text half. Learn from `text` first, and tune after."
         )
     if has_text and not student.config.embedding_cells:
         raise SEAError(

@@ -129,8 +129,12 @@ def _calibrate(run: Run) -> None:
         logger.warning(f"{damage} It is fitted again.")
         path.unlink()
     trained, held_out = run.batches.images, validation.subject.pairs
-    if path.exists() or min(len(trained), len(held_out.images)) < FEWEST_IMAGES:
+    if path.exists():
         return
+    if min(len(trained), len(held_out.images)) < FEWEST_IMAGES:
+        return logger.info(
+            f"With under {FEWEST_IMAGES} photos to train on or to validate, it gets no confidence."
+        )
     model, processor = load_captioner(run.folder.path)
     start_tuning(model, run.settings.model_copy(update={"tower_lora_rank": None}))  # to read the cached trunk
     captioner = TorchCaptioner(model.to(run.processes.device), processor)

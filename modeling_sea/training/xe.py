@@ -97,7 +97,10 @@ class XETrainer(Trainer):
         """Eq. 12. `num_items_in_batch` counts the tokens of all processes and accumulation steps."""
         run, settings = self.run, self.run.settings
         images = dict(inputs)
-        labels, words = images.pop("labels"), {name: images.pop(name) for name in _WORD_INPUTS}
+        labels, words = (
+            images.pop("labels"),
+            {name: images.pop(name) for name in _WORD_INPUTS if name in inputs},
+        )
         with self.accelerator.autocast():
             inputs = words | for_several_passes(run.student, images)
             epoch = run.progress.step // run.plan.steps_per_epoch

@@ -60,12 +60,13 @@ def captioning(
         captioner = load(models)
         if decoding.confidence:
             captioner.try_out(decoding)
-        total, entries = len(work), list[Entry]()
+        total, entries, done = len(work), list[Entry](), list[Entry]()
         # The page needs it, but the lines that are printed and written must be as they were asked for.
         for_page = replace(decoding, confidence=True) if report and captioner.confidence else decoding
         if file:
             file.resume(work, captioner)
         elif beside:
+            done = [beside.entry(image) for image in work if beside.is_done(image)] if report else []
             work.discard_if(beside.is_done)
 
         def results() -> Iterator[Result]:
@@ -82,5 +83,5 @@ def captioning(
 
         yield Job(total, len(work), results())
         if report:
-            earlier = {entry.image: entry for entry in file.entries()} if file else {}
-            write_report(Path(report), [*(earlier | {entry.image: entry for entry in entries}).values()])
+            by_image = {entry.image: entry for entry in (*(file.entries() if file else done), *entries)}
+            write_report(Path(report), [*by_image.values()])

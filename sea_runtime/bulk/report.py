@@ -7,7 +7,7 @@ from pathlib import Path
 from modeling_sea.files.atomic import staged
 from modeling_sea.model.errors import SEAError
 from sea_runtime.bulk.line_formats import Entry
-from sea_runtime.review import CONFIDENCE, write_review
+from sea_runtime.review import CONFIDENCE, read_review, short_names, write_review
 
 _MARK = b'<meta name="generator" content="modeling_sea">'
 
@@ -26,6 +26,12 @@ def write_report(path: Path, entries: Sequence[Entry]) -> None:
     def remark(entry: Entry) -> str:
         return "It could not be read." if entry.error else "Held back for review." * entry.held_back
 
+    # A text file, or an output without the column, does not hold what the last page knew.
+    known = {(each["name"], each["caption"]): each.get("confidence") for each in read_review(path)}
+    entries = [
+        each if each.confidence is not None else each._replace(confidence=known.get((name, each.caption)))
+        for name, each in zip(short_names([each.image for each in entries]), entries, strict=True)
+    ]
     unknown = sum(each.confidence is None and not each.error for each in entries)
     columns = {"confidence": CONFIDENCE} if any(each.confidence is not None for each in entries) else {}
     notes = [f"{unknown:,} captions were made with no confidence. See --confidence."] * bool(unknown)

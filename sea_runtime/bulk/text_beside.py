@@ -14,6 +14,7 @@ from modeling_sea.model.archives import ARCHIVE_SUFFIXES, split_path
 from modeling_sea.model.download import is_url
 from modeling_sea.model.errors import SEAError
 from modeling_sea.model.images import IMAGE_SUFFIXES
+from sea_runtime.bulk.line_formats import Entry
 from sea_runtime.captioner import Result
 
 logger = logging.getLogger(__name__)
@@ -50,12 +51,19 @@ class TextBeside:
     def is_done(self, image: str) -> bool:
         return not self.overwrite and any(map(_has_text, self._present(image)))
 
+    def entry(self, image: str) -> Entry:
+        """Of an image that is done."""
+        text = Path(next(filter(_has_text, self._present(image)))).read_text("utf-8-sig", errors="replace")
+        return Entry(image, text.strip().partition("\n")[0], None, False, None)
+
     def write(self, result: Result) -> None:
         """One caption on each line. The file appears whole, so that it can stand for "done"."""
         if split_path(result.image)[1]:
             raise SEAError(
                 f"`txt=True` cannot write beside {result.image}, in an archive. Give `output` instead."
             )
+        if result.held_back and any(map(_has_text, self._present(result.image))):
+            logger.warning(f"{result.image} keeps its old text file, as its new caption is held back.")
         if result.error or result.held_back or self.is_done(result.image):
             return
         own = self._name(result.image)

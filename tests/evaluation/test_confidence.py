@@ -1,5 +1,4 @@
 import csv
-import json
 import shutil
 from pathlib import Path
 
@@ -15,6 +14,8 @@ from modeling_sea.inference.loading import SHIPPED, open_captioner
 from modeling_sea.model.confidence import Confidence
 from sea_cli.main import main
 from sea_runtime.captioner import Decoding
+from sea_runtime.locations import fast_copy_name
+from sea_runtime.review import read_review
 
 
 @pytest.fixture(autouse=True)
@@ -31,8 +32,7 @@ def confidences(model, images):
 
 
 def in_report():
-    text = Path("report.html").read_text("utf-8").partition('id="contents">')[2].partition("</script>")[0]
-    return json.loads(text)[1:]
+    return read_review(Path("report.html"))
 
 
 def test_it_is_the_chance_that_it_says_and_falls_off_for_strange_images():
@@ -101,6 +101,29 @@ def test_a_report_changes_no_line_and_replaces_no_other_file(pictures, capsys):
     Path("report.html").write_text("mine")
     assert main(["caption", pictures[0], "--model=run", "--report=report.html"]) == 1
     assert main(["caption", pictures[0], "--model=run", "--min_confidence=50"]) == 1
+
+
+@pytest.mark.parametrize("where", ["--txt", "--output=out.csv"])
+def test_a_repeated_run_keeps_its_report_whole(pictures, where):
+    Path("photos").mkdir()
+    for picture in pictures[:3]:
+        shutil.copy(picture, "photos")
+    pages = []
+    for _ in range(2):
+        assert main(["caption", "photos", "--model=run", where, "--report=report.html"]) == 0
+        pages.append(in_report())
+    assert pages[0] == pages[1] and len(pages[0]) == 3
+
+
+def test_a_caption_that_is_cut_off_has_none(pictures):
+    [result] = open_captioner(["run"]).stream(pictures[:1], Decoding(max_new_tokens=1, confidence=True))
+    assert result.captions[0].confidence == 0
+
+
+def test_a_cached_export_follows_a_new_calibration():
+    before = fast_copy_name("run")
+    Path("run/confidence.json").unlink()
+    assert fast_copy_name("run") != before
 
 
 def test_the_stored_file_means_what_it_did():

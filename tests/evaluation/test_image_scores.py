@@ -109,12 +109,17 @@ INSTANCES = {
     "categories": [{"id": 1, "name": "dog"}, {"id": 5, "name": "hot dog"}],
     "annotations": [{"image_id": 9, "category_id": n, "segmentation": []} for n in (1, 5, 1)],
 }
+RENUMBERED = INSTANCES | {
+    "images": [{"id": 25, "file_name": "9.jpg"}, {"id": 7, "file_name": "25.jpg"}],
+    "annotations": [each | {"image_id": 25} for each in INSTANCES["annotations"]],
+}
 
 
 @pytest.mark.parametrize(
     ("name", "content"),
     [
         ("a.json", json.dumps(INSTANCES)),
+        ("a.json", json.dumps(RENUMBERED)),
         ("a.json", json.dumps({"classes": ["hot dog", "dog"], "objects": {"9": [0, 1], "25": []}})),
         ("a.json", json.dumps({"9.jpg": ["dog", "hot dog"], "25.jpg": []})),
         (
@@ -136,6 +141,7 @@ def test_what_chair_cannot_use_is_refused(trained_run, shapes):
     Path("a.csv").write_text("image,objects\nx/1.jpg,dog\ny/1.jpg,cat\n")
     Path("words.txt").write_text("dog\n")
     assert ObjectList(Path("a.csv"), "utf-8").find("", "/photos/y/1.jpg") == {"cat"}
+    assert ObjectList(Path("a.csv"), "utf-8").find("", "/photos/z/1.jpg") is None
     for options, message in (({}, "both `objects`"), ({"synonyms": "words.txt"}, "the object 'cat'")):
         with pytest.raises(sea.SEAError, match=message):
             sea.evaluate(trained_run, shapes, objects="a.csv", **options)

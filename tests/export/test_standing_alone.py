@@ -66,7 +66,10 @@ def test_an_endpoints_handler_takes_images_but_no_path(
         ExportedCaptioner(exported)(pictures[0], max_new_tokens=3),
     )
     for image in (content, base64.b64encode(content).decode(), Image.open(pictures[0])):
-        for options in ({"max_new_tokens": 3}, {"generation_parameters": {"max_new_tokens": 3}}):
+        for options in (
+            {"max_new_tokens": 3},
+            {"generation_parameters": {"max_new_tokens": 3, "do_sample": False}},
+        ):
             assert handler({"inputs": image, "parameters": options}) == [{"generated_text": expected}]
     with pytest.raises(ValueError):
         handler({"inputs": pictures[0]})

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import multiprocessing
 import os
@@ -5,9 +6,10 @@ import signal
 
 import pytest
 
-from modeling_sea.research.reproduction import paper
+from modeling_sea import SEAError
+from modeling_sea.research.reproduction import coco, paper
 from tests.hub.conftest import hub  # noqa: F401
-from tests.research.coco_stand_in import STEPS, StandInCoco, killed_in, script
+from tests.research.coco_stand_in import STEPS, StandInCoco, coco_archives, killed_in, script
 from tests.training.runs import assert_same_run, record
 
 pytestmark = pytest.mark.slow
@@ -68,11 +70,20 @@ def test_it_downloads_trains_and_publishes(reproduce, shapes, tmp_path, capsys, 
     assert b"license: mit" in hub.repositories["org/sea"].files()["README.md"]
 
 
+def test_ones_own_archive_is_used_and_never_changed(shapes, tmp_path):
+    content = dict(coco_archives(shapes))["val2014.zip"]
+    (tmp_path / "val2014.zip").write_bytes(content)
+    with pytest.raises(SEAError, match="Move it away"):
+        coco.fetch_coco(tmp_path, {"val2014.zip": coco.Archive("unused", "another")})
+    coco.fetch_coco(tmp_path, {"val2014.zip": coco.Archive("unused", hashlib.sha256(content).hexdigest())})
+    assert (tmp_path / "val2014.zip").read_bytes() == content and len(os.listdir(tmp_path / "val2014")) == 19
+
+
 def test_a_lack_of_disk_is_named_with_its_remedy(tmp_path, monkeypatch):
     usage = paper.shutil.disk_usage(tmp_path)._replace(free=50e9)
     monkeypatch.setattr(paper.shutil, "disk_usage", lambda _: usage)
     assert (
-        "50 GB free, and needs 149. --set cache_features=false" in paper.shortages(tmp_path, False, True)[0]
+        "50 GB free, and needs 149. Setting cache_features=false" in paper.shortages(tmp_path, False, True)[0]
     )
     assert "GB free" not in str(paper.shortages(tmp_path, False, False))
 

@@ -130,7 +130,7 @@ def test_evaluate_takes_any_form_of_a_model_and_writes_only_when_asked(
     )
 
     assert result.save("out") == Path("out/report.html")
-    assert sorted(os.listdir("out")) == ["predictions.json", "report.html"]
+    assert sorted(os.listdir("out")) == ["image_scores.csv", "predictions.json", "report.html"]
     with pytest.raises(sea.SEAError, match="`overwrite=True`"):
         result.save("out")
 

@@ -111,7 +111,8 @@ def test_each_images_features_are_computed_once(two_processes):
     from safetensors import safe_open
 
     shards = [safe_open(path, "np").keys() for path in two_processes.glob("cache/features/*/*.safetensors")]
-    assert [len(keys) for keys in shards] == [26, 26] and len({key for keys in shards for key in keys}) == 52
+    assert [len(keys) for keys in shards] == [26] * 4  # the whole tower's, and its trunk's
+    assert len({key for keys in shards for key in keys}) == 52
 
 
 def epoch(number, accumulation=1, *place):

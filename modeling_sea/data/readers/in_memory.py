@@ -54,5 +54,6 @@ def _is_its_file(image: Image.Image) -> bool:
 
 
 def _stored(image: Image.Image) -> str:
-    Image.fromarray(np.asarray(image)).save(content := io.BytesIO(), "PNG", compress_level=1)  # pixels alone
+    # Its pixels alone, encoded as `datasets` would, so that a picture falls in the same split either way.
+    Image.fromarray(np.asarray(image)).save(content := io.BytesIO(), "PNG")
     return str(store_embedded(content.getvalue(), ""))

@@ -86,17 +86,25 @@ def fetch_a_few(folder: Path, archives: Mapping[str, Archive]) -> Path:
 
 
 def _fetch(folder: Path, name: str, archive: Archive) -> Path:
-    target, path = folder / (SPLIT_FILE if name == _SPLITS else Path(name).stem), folder / name
+    target, own = folder / (SPLIT_FILE if name == _SPLITS else Path(name).stem), folder / name
+    if target.is_symlink() and not target.exists():
+        raise SEAError(f"{target} is a link to something that is not there. Mend it, or remove it.")
     if not target.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        _download(archive, path)
+        download = folder / f"{name}.download"
+        if not own.exists():
+            _download(archive, download)
+        elif _sha256(own) != archive.sha256:
+            raise SEAError(
+                f"{own} does not have the checksum of {archive.url}. Move it away, or give `checksums`."
+            )
         logger.info(f"Unpacking {name}.")
         unpacked = folder / f".{name}.unpacked"  # one name, so that kills do not fill the disk
-        with zipfile.ZipFile(path) as file:
+        with zipfile.ZipFile(own if own.exists() else download) as file:
             file.extractall(unpacked, [each for each in file.namelist() if each.startswith(target.name)])
         (unpacked / target.name).rename(target)
         shutil.rmtree(unpacked)
-        path.unlink()
+        download.unlink(missing_ok=True)
     return target
 
 

@@ -33,13 +33,13 @@ PUBLISHED = {"xe": (79.6, 39.9, 29.7, 59.2, 129.4), "scst": (83.0, 41.5, 30.3, 6
 _PHOTOS, _FEATURES, _RUNS, _MEMORY, _GPU_MEMORY = 34, 105, 10, 12, 8
 
 
-def shortages(work: Path, rehearsal: bool, cached: bool) -> list[str]:
+def shortages(work: Path, rehearsal: bool, cached: bool, accumulation: int = 1) -> list[str]:
     """What this machine lacks, with each remedy."""
     used = sum(file.stat().st_size for file in work.rglob("*") if file.is_file()) / 1e9
     needed = (_RUNS if rehearsal else _PHOTOS + _FEATURES * cached + _RUNS) - used
     free, memory, found = shutil.disk_usage(work).free / 1e9, psutil.virtual_memory().total / 1e9, []
     if free < needed:
-        smaller = f" --set cache_features=false saves {_FEATURES}." * (cached and not rehearsal)
+        smaller = f" Setting cache_features=false saves {_FEATURES}." * (cached and not rehearsal)
         found.append(f"{work} has {free:.0f} GB free, and needs {needed:.0f}.{smaller}")
     if memory < _MEMORY:
         found.append(f"This machine has {memory:.0f} GB of memory, and needs {_MEMORY}.")
@@ -47,8 +47,8 @@ def shortages(work: Path, rehearsal: bool, cached: bool) -> list[str]:
         found += ["There is no GPU, and on a CPU this takes months. `rehearse=True` needs none."] * (
             not rehearsal
         )
-    elif device.type == "cuda" and (own := torch.cuda.mem_get_info()[1] / 1e9) < _GPU_MEMORY:
-        found.append(f"The GPU has {own:.0f} GB. Add --set gradient_accumulation_steps=2.")
+    elif device.type == "cuda" and (own := torch.cuda.mem_get_info()[1] / 1e9) * accumulation < _GPU_MEMORY:
+        found.append(f"The GPU has {own:.0f} GB. Raise the setting gradient_accumulation_steps.")
     return found
 
 
@@ -77,7 +77,9 @@ def reproduce(
     first = resolve_settings("xe", for_xe)
     resolve_settings("scst", for_scst | {"model": "xe"})  # so that a mistake shows now, and not in a day
     with locked(work / ".lock", f"Another reproduction is using {work}."):
-        if (lacking := shortages(work, rehearsal, first.cache_features)) and not force:
+        if (
+            lacking := shortages(work, rehearsal, first.cache_features, first.gradient_accumulation_steps)
+        ) and not force:
             raise SEAError("\n".join([*lacking, "To go on all the same, give `force=True`."]))
         if publication and not rehearsal:
             publication = open_repository(publication)
