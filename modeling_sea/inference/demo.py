@@ -116,9 +116,9 @@ def build_demo(model: SEAForImageCaptioning, processor: SEAProcessor, decoding: 
             photo = gr.HTML(elem_id="photo")
             with gr.Column():
                 # A Textbox shows text as it is. Markdown and gr.Error would read it as HTML.
-                caption = gr.Textbox(label="Caption", interactive=False, buttons=["copy"], max_lines=9)
+                caption = gr.Textbox(label="Caption", interactive=False, buttons=["copy"], lines=2)
                 confidence = gr.HTML()
-                others = gr.Textbox(label="Other candidates", interactive=False, lines=2, visible=top > 1)
+                others = gr.Textbox(label="Other candidates", interactive=False, lines=4, visible=top > 1)
                 prefix = gr.Textbox("", label="Start the caption with", placeholder="Optional; press Enter")
         attention, download = gr.HTML(), gr.DownloadButton("Download the attention picture", visible=False)
         outputs = [photo, error, caption, confidence, others, attention, download]

@@ -123,8 +123,8 @@ def test_bad_requests_are_refused_with_their_cause(model, photos, pictures):
 
 def test_requests_share_batches_and_a_bad_one_costs_the_others_nothing(model, photos, monkeypatch):
     caption, release, sent = model.caption, threading.Event(), [*photos, next(iter(photos))[:-40]]
-    monkeypatch.setattr(model, "caption", lambda *args: release.wait(60) and caption(*args))
     with serving(model) as client, ThreadPoolExecutor(len(sent)) as pool:
+        monkeypatch.setattr(model, "caption", lambda *args: release.wait(60) and caption(*args))
         half_a_request(client, sent[0]).close()
         answers = [pool.submit(client.post, "/", content=content) for content in sent]
         assert answers.pop().result().status_code == 400
