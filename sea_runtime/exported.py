@@ -1,5 +1,6 @@
 """Runs the folder that `sea export` writes, on ONNX Runtime."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,6 +27,11 @@ except ImportError as error:
 
 _CPU = "CPUExecutionProvider"
 _LARGE_DECODER_BYTES = 50e6  # a smaller one's steps are too brief to share among threads
+# A graph of one MatMulInteger, from uint8 `a` and int8 `b`. The runtime has no library that writes ONNX.
+_INTEGER_PRODUCT = (
+    b'\b\b:>\n\x18\n\x01a\n\x01b\x12\x01c"\rMatMulInteger\x12\x01gZ\t\n\x01a\x12\x04\n\x02\b\x02'
+    b"Z\t\n\x01b\x12\x04\n\x02\b\x03b\t\n\x01c\x12\x04\n\x02\b\x06B\x04\n\x00\x10\r"
+)
 
 
 class ExportedCaptioner(Captioner):
@@ -139,8 +145,19 @@ def open_session(path: str | bytes, provider: str = _CPU, threads: int = 1) -> A
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 overflows without VNNI
+    if _int8_overflows():  # the exact kernels take over twice as long, so other CPUs keep the fast ones
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(path, options, providers=list(dict.fromkeys([provider, _CPU])))
+
+
+@functools.cache
+def _int8_overflows() -> bool:
+    """x86 without VNNI adds pairs of products in 16 bits."""
+    session = onnxruntime.InferenceSession(_INTEGER_PRODUCT, providers=[_CPU])
+    [product] = session.run(
+        None, {"a": np.full((8, 32), 255, np.uint8), "b": np.full((32, 32), 127, np.int8)}
+    )
+    return bool((product != 32 * 255 * 127).any())
 
 
 def split_state(encoded: Arrays) -> tuple[Arrays, Arrays]:

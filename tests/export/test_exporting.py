@@ -4,6 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 
@@ -13,7 +16,7 @@ from modeling_sea.export import exporting, int8
 from modeling_sea.inference.loading import open_captioner
 from sea_cli.main import main
 from sea_runtime.captioner import Decoding
-from sea_runtime.exported import ExportedCaptioner
+from sea_runtime.exported import ExportedCaptioner, open_session
 from tests.model.test_towers import clip_files  # noqa: F401
 from tests.tiny import SIZES
 
@@ -92,6 +95,25 @@ def test_int8_is_smaller_and_close_and_is_cached_by_fast(
 
     alone, together = (ExportedCaptioner(folder).stream(pictures, batch_size=size) for size in (1, 16))
     assert list(alone) == list(together)
+
+
+def test_int8_is_exact_and_takes_the_slow_kernels_only_where_the_fast_ones_overflow():
+    graph = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 13]> g (uint8[16, 64] a) => (int32[16, 64] c)'
+        "{ c = MatMulInteger(a, b, , zero) }"
+    )
+    for name, value in (("b", np.full((64, 64), -127, np.int8)), ("zero", np.array(0, np.int8))):
+        graph.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    stock, ours = (each(graph.SerializeToString()) for each in (onnxruntime.InferenceSession, open_session))
+
+    def is_exact(session):
+        return (session.run(None, {"a": np.full((16, 64), 255, np.uint8)})[0] == -64 * 255 * 127).all()
+
+    try:
+        is_slow = ours.get_session_options().get_session_config_entry("session.x64quantprecision") == "1"
+    except RuntimeError:  # it is not set
+        is_slow = False
+    assert is_exact(ours) and is_slow != is_exact(stock)
 
 
 def test_an_export_that_disagrees_is_not_kept(tmp_path, trained_run, exported, monkeypatch):
