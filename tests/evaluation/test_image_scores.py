@@ -147,6 +147,7 @@ def test_what_chair_cannot_use_is_refused(trained_run, shapes):
             sea.evaluate(trained_run, shapes, objects="a.csv", **options)
 
 
+@pytest.mark.slow
 def test_a_reward_may_see_the_images(trained_run, shapes, pictures, tiny_dual_encoder):
     seen = {}
 

@@ -75,6 +75,7 @@ def test_validation_counts_the_images_that_an_earlier_stage_trained_on(shapes, c
     )
 
 
+@pytest.mark.slow
 def test_a_model_without_digests_does_not_claim_that_images_are_new(shapes):
     Path("run/trained_images.json").unlink()
     assert sea.evaluate("run", shapes).trained_on is None
@@ -82,6 +83,7 @@ def test_a_model_without_digests_does_not_claim_that_images_are_new(shapes):
     assert [sea.evaluate(tuned.folder, shapes, split).trained_on for split in ("test", "train")] == [None, 41]
 
 
+@pytest.mark.slow
 def test_a_run_remembers_how_its_loaded_data_was_split(shapes, caplog):
     data = table(shapes, "photos")
     loaded = sea.load_captions(data, split_seed=1, test_share=0.3)
@@ -102,6 +104,7 @@ def test_training_by_other_means_makes_the_count_unknown(shapes):
     assert sea.evaluate("run", shapes, num_beams=1).trained_on is None
 
 
+@pytest.mark.slow
 def test_photos_that_change_during_a_run_are_counted_too(shapes, tiny_flags, capsys):
     data, flags = (
         table(shapes, "photos"),

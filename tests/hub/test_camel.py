@@ -95,6 +95,7 @@ def test_a_file_from_numpy_1_is_read(sea, tmp_path):
     assert sea("convert", "camel", tmp_path / "old.pth", tmp_path / "out", "--tower", "none")[0] == 0
 
 
+@pytest.mark.slow
 def test_with_a_tower_and_clips_vocabulary_it_captions_and_publishes(hub, sea, tiny_tower, photos, tmp_path):
     file = pack(tmp_path / "camel.pth", camel_weights(vocabulary=49408, features=32))
     assert sea("convert", "camel", file, tmp_path / "out", "--tower", tiny_tower)[0] == 0

@@ -89,6 +89,7 @@ def test_it_is_saved_as_it_was_loaded_and_published_whole(hub, named, tmp_path):
     assert torch.equal(whole.encode(PIXELS), expected)
 
 
+@pytest.mark.slow
 def test_a_published_model_holds_and_credits_its_tower(hub, sea, tiny_tower, tiny_flags, tmp_path):
     hub.add(TOWER, tiny_tower)
     flags = [

@@ -27,6 +27,7 @@ def pretend_java(monkeypatch, version):
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+@pytest.mark.slow
 def test_meteor_equals_pycocoevalcaps_whatever_the_captions_before_hold():
     awkward = ["a\rb\nc\u2028d\x85e", "dog ||| cat http://example.com/|||", "", "\ud800\x00\x1a 狗"]
     scores = score_captions(awkward + PREDICTIONS, [[text] for text in awkward] + REFERENCES, meteor=True)

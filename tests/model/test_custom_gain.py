@@ -34,6 +34,7 @@ def test_a_registered_gain_is_the_one_used(example, config):
     )
 
 
+@pytest.mark.slow
 def test_a_model_trained_with_it_loads_only_with_it(example, tiny_flags, tmp_path, capsys):
     run = str(tmp_path / "run")
     gain = ["--sea_gain", "entropy", "--sea_placement", "cross", "decoder_self"]

@@ -140,6 +140,7 @@ def test_a_timm_tower_gives_timms_pretrained_features(tmp_path):
 
 
 @pytest.mark.downloads
+@pytest.mark.slow
 def test_dinov2_gives_its_pretrained_features_and_is_stored_under_its_original_names(tmp_path):
     model = captioner("facebook/dinov2-small", image_size=56)
     expected = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(pixels(56)).last_hidden_state

@@ -16,6 +16,7 @@ from modeling_sea.research.ablation.grid import Grid, read_grid
 from modeling_sea.research.ablation.results import Result, SeedNoise
 from modeling_sea.research.ablation.running import Experiment
 from modeling_sea.research.ablation.tables import render_tables
+from modeling_sea.training.run import processes
 from modeling_sea.training.run.folder import decisive
 from modeling_sea.training.run.loop import Run
 from sea_cli.main import main as sea
@@ -173,3 +174,17 @@ def test_the_shipped_grids_describe_real_models(path):
     for tower in {SEACaptionConfig(**run.as_dict()["architecture"]).vision_tower or "" for run in runs}:
         if tower.startswith("open_clip:"):
             assert find_library(tower).describe(384, {})["image_size"] == 384
+
+
+def test_the_time_that_processes_wait_reaches_training_and_scoring(ablate, tmp_path, monkeypatch):
+    timeouts, state = [], processes.PartialState
+
+    class Watched(state):
+        def __init__(self, **options):
+            timeouts.extend([options["timeout"].seconds] if options else [])
+            super().__init__(**options)
+
+    monkeypatch.setattr(processes, "PartialState", Watched)
+    grid = GRID.partition("  - {name: $")[0]
+    assert ablate(tmp_path, "--seeds", "1", "--set", "ddp_timeout=77", "--set", "max_steps=1", grid=grid) == 0
+    assert len(timeouts) >= 2 and set(timeouts) == {77}

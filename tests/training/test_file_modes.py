@@ -20,6 +20,7 @@ def modes(folder):
     return {file: stat.S_IMODE(file.stat().st_mode) for file in folder.rglob("*.safetensors")}
 
 
+@pytest.mark.slow
 def test_a_runs_weights_and_features_follow_the_umask(tiny_flags, tmp_path, shared_with_the_group):
     assert (
         train("xe", tmp_path / "run", tiny_flags, f"--max_steps 1 --feature_cache_dir {tmp_path}/cache") == 0

@@ -69,6 +69,7 @@ def test_every_kind_of_data_in_memory_loads_alike(rows):
             assert loaded[name][0]["image"].tobytes() == split[0]["image"].tobytes()
 
 
+@pytest.mark.slow
 def test_loaded_captions_train_as_their_file_does(shapes, trained_run, tmp_path):
     for name, data in (("file", shapes), ("loaded", sea.load_captions(shapes))):
         sea.train_xe(data, tmp_path / name, model=trained_run, **QUICK)
@@ -76,6 +77,7 @@ def test_loaded_captions_train_as_their_file_does(shapes, trained_run, tmp_path)
     assert record(tmp_path / "loaded")["decisive"] == record(tmp_path / "file")["decisive"]
 
 
+@pytest.mark.slow
 def test_a_run_leaves_the_process_as_it_found_it(shapes, trained_run, tmp_path, monkeypatch):
     def state():
         loggers = [logging.getLogger(name) for name in ("", "modeling_sea", "transformers")]
@@ -92,6 +94,7 @@ def test_a_run_leaves_the_process_as_it_found_it(shapes, trained_run, tmp_path, 
     assert state() == before and own.mixed_precision == "bf16"
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_then_interrupts_the_caller(shapes, trained_run, tmp_path, monkeypatch):
     settings = QUICK | {"model": trained_run, "max_steps": 3}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -101,6 +104,7 @@ def test_ctrl_c_saves_and_then_interrupts_the_caller(shapes, trained_run, tmp_pa
     assert sea.train_xe(shapes, tmp_path, **settings).best_step == 3
 
 
+@pytest.mark.slow
 def test_a_result_says_what_happened_and_why_it_stopped(shapes, trained_run, tmp_path):
     seen = []
 

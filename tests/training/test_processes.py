@@ -4,10 +4,14 @@ import socket
 import subprocess
 import sys
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from modeling_sea.data.batches import BatchPlan
+from modeling_sea.training.run import processes
+from sea_settings.training import Settings
 from tests.training.runs import assert_same_run, command, first_moment, record, relative_gap, train
 
 pytestmark = pytest.mark.slow
@@ -140,3 +144,13 @@ def test_a_batch_that_does_not_divide_is_rounded_with_a_notice(stage_flags, tmp_
     )
     assert "rounded to 32" in capsys.readouterr().err
     assert record(tmp_path)["settings"]["batch_size"] == 32
+
+
+@pytest.mark.parametrize("device, compiles", [("cuda", True), ("cuda", False), ("cpu", True)])
+def test_compiling_for_a_gpu_says_that_it_turns_on_tf32(monkeypatch, caplog, device, compiles):
+    state = SimpleNamespace(device=torch.device(device), num_processes=1)
+    monkeypatch.setattr(processes, "PartialState", lambda **_: state)
+    processes.join_processes(
+        Settings.model_construct(torch_compile=compiles, mixed_precision="no", batch_size=2)
+    )
+    assert ("TF32" in caplog.text) == (device == "cuda" and compiles)
