@@ -1,6 +1,6 @@
 """Train a grid of settings and seeds, score every run, and print the tables.
 
-    python examples/ablate.py examples/grids/flickr8k_sea.yaml --data flickr8k --output_dir runs/sea
+    python examples/ablate.py examples/grids/coco_sea.yaml --data DATA --output_dir runs/sea
 
 Repeating the command skips finished runs and resumes the one that was stopped. `accelerate launch` gives
 each run all its processes. The tables and a plot are also written to --output_dir. Where a message

@@ -3,8 +3,10 @@
 import base64
 import json
 import runpy
+import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pandas as pd
@@ -43,6 +45,19 @@ def test_the_folder_runs_on_its_requirements_alone(exported, trained_run, pictur
     found = bare.run(RUN, exported, "caption", *pictures, "--output", "out.csv")
     assert found == [["torch", "transformers", "modeling_sea"], capsys.readouterr().out]
     assert bare.run(RUN, exported, "caption", *pictures, "--output", "out.csv")[1] == ""
+
+
+@pytest.mark.downloads
+def test_the_folder_runs_on_what_pip_installs_today(exported, pictures, tmp_path):
+    # Here Transformers holds some of the libraries back, and a user's pip takes their newest versions.
+    venv.create(tmp_path, with_pip=True)
+    python = shutil.which("python", path=tmp_path / ("Scripts" if sys.platform == "win32" else "bin"))
+    subprocess.run([python, "-m", "pip", "install", "-qr", exported / "requirements.txt"], check=True)
+    command = [python, "-I", "-c", RUN, exported, "caption", pictures[0], "--prefix", "a"]
+    done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True)
+    assert json.loads(done.stdout)[1].split("\t")[1].strip() == ExportedCaptioner(exported)(
+        pictures[0], prefix="a"
+    )
 
 
 def test_sea_caption_imports_no_torch_for_it(exported, pictures):
