@@ -1,6 +1,5 @@
 """Beam search as CaMEL does it, and plain sampling, over any `Decoder`."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,10 +7,7 @@ import torch
 from torch import Tensor
 
 from .decoder_interface import Decoder, DecoderState
-from .rough_head import RoughHead
-
-_BLOCK = 64
-_LOG2_E = math.log2(math.e)
+from .top_tokens import RoughHead, suits_rough_head, top_log_probabilities
 
 
 class SpecialTokens(NamedTuple):
@@ -25,26 +21,6 @@ class Hypotheses(NamedTuple):
 
     tokens: Tensor  # (images, n, length): no start token, and padding after the end token
     scores: Tensor  # (images, n): summed log-probability
-
-
-def top_log_probabilities(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The values and indices of `logits.log_softmax(-1).topk(k)`. Overwrites `logits`."""
-    size = logits.shape[-1]
-    whole = size - size % _BLOCK
-    if whole < 4 * k * _BLOCK:
-        values, tokens = logits.topk(k)
-    else:
-        # topk is many times slower than amax, and the k best lie in the k blocks with the best maxima.
-        blocks = logits[..., :whole].unflatten(-1, (-1, _BLOCK)).amax(-1).topk(k).indices
-        members = (blocks[..., None] * _BLOCK + torch.arange(_BLOCK, device=logits.device)).flatten(-2)
-        rest = torch.arange(whole, size, device=logits.device).expand(*members.shape[:-1], -1)
-        candidates = torch.cat([members, rest], dim=-1)
-        values, best = logits.gather(-1, candidates).topk(k)
-        tokens = candidates.gather(-1, best)
-    largest = values[..., :1]
-    # exp(logits − largest), by way of exp2, which takes under half the time on a CPU.
-    shares = torch.add(-largest * _LOG2_E, logits, alpha=_LOG2_E, out=logits).exp2_()
-    return values - largest - shares.sum(-1, keepdim=True).log(), tokens
 
 
 @torch.no_grad()
@@ -89,7 +65,7 @@ def beam_search(
 def _ranking(decoder: Decoder, state: DecoderState, beams: int) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
     """Advances by (images, captions) of tokens, and gives the scores and tokens that best follow each."""
     weight = decoder.plain_head()
-    rough = RoughHead(weight) if weight is not None and RoughHead.suits(weight) else None
+    rough = RoughHead(weight) if weight is not None and suits_rough_head(weight) else None
 
     def best_next(tokens: Tensor) -> tuple[Tensor, Tensor]:
         if rough is None:

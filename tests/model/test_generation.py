@@ -10,9 +10,9 @@ from modeling_sea.model.caption_search import (
     beam_search,
     real_tokens,
     sample,
-    top_log_probabilities,
 )
 from modeling_sea.model.linear import linear
+from modeling_sea.model.top_tokens import top_log_probabilities
 from tests.tiny import END, PAD, RECURRENT, START, features, tiny_model
 
 SPECIAL = SpecialTokens(START, END, PAD)
