@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import runpy
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -35,7 +36,7 @@ class CiderReward:
 
     "eos" counts the end token as a word, and an image's references as one document. "camel" leaves
     the end token out, which rewards endings like "with a", and counts each reference as a document.
-    "clean" is "eos", but pays nothing for an English caption that ends badly or repeats itself.
+    "clean" is "eos", but pays nothing for a caption that ends badly, repeats itself or doubles a mark.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class CiderReward:
             raise SEAError("The reward needs at least one image, and the same number of captions for each.")
         rewards = cider_d(Overlap(candidates, truths), self._frequencies).reshape(len(candidates), -1)
         if self.kind == "clean":
-            return rewards * [[not (ends_badly(c) or repeats_itself(c)) for c in group] for group in captions]
+            return rewards * [[*map(_is_clean, group)] for group in captions]
         return rewards
 
     def _tokens(self, caption: str, finished: bool = True) -> list[str]:
@@ -80,6 +81,11 @@ class CiderReward:
         if finished and self.kind != "camel":
             tokens.append(_END)
         return tokens
+
+
+def _is_clean(caption: str) -> bool:
+    """CIDEr sees no punctuation, so a search's "A dog.." would earn as much as "A dog.", and be learned."""
+    return not (ends_badly(caption) or repeats_itself(caption) or re.search(r"[.,;:!?] ?[.,;:!?]", caption))
 
 
 def call_reward(reward: Reward, images: Sequence[str | None], *arguments: Any) -> np.ndarray:

@@ -85,6 +85,14 @@ def test_clean_pays_as_eos_does_but_not_for_a_bad_ending_or_a_repeat():
     assert min(eos) > 0 and clean == [eos[0], 0, 0]
 
 
+@pytest.mark.parametrize("marks", ["..", ". .", ",.", ".,", "!!"])
+def test_clean_pays_nothing_for_doubled_punctuation(marks):
+    training = [["A dog runs."], ["Two cats."]]
+    batch = [["A dog runs.", f"A dog runs{marks}"]], training[:1], [[True] * 2]
+    once, doubled = CiderReward(training, "clean")(*batch)[0]
+    assert once > 0 == doubled
+
+
 def test_rewarding_new_words_leaves_the_reward_unchanged():
     reward = CiderReward(TRAINING)
     before = pickle.dumps(reward)
