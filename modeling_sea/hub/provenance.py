@@ -88,5 +88,5 @@ def _before(run: dict[str, Any]) -> Provenance | None:
     if not model or not start:
         return None
     return read_provenance(
-        shipped_folder(model) or Path(model), start.get("before_names") or start["record"]["weights"]
+        shipped_folder(model) or Path(model), start.get("loaded") or start["record"]["weights"]
     )

@@ -39,6 +39,7 @@ class Networks(NamedTuple):
     student: SEAForImageCaptioning
     teacher: SEAForImageCaptioning | None
     processor: SEAProcessor
+    loaded: str | None = None  # the starting model's fingerprint, before names or positions were added
 
     @property
     def as_saved(self) -> dict[str, SEAForImageCaptioning]:
@@ -62,7 +63,7 @@ def resumed_networks(checkpoint: Path, settings: Settings) -> Networks:
 
 def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]], has_text: bool) -> Networks:
     """`captions` gives all that will be learned, each time that it is called."""
-    student, teacher, processor = (
+    student, teacher, processor, loaded = (
         _continued(settings) if settings.model else _new(settings, captions(), has_text)
     )
     if student.tower is None:
@@ -87,7 +88,7 @@ def starting_networks(settings: Settings, captions: Callable[[], Iterable[str]],
     teacher = (teacher or twin(student)) if settings.teacher_decay else None
     for network in filter(None, (student, teacher)):
         network.generation_config.num_beams = settings.num_beams
-    return Networks(student, teacher, processor)
+    return Networks(student, teacher, processor, loaded)
 
 
 def _new(settings: Settings, captions: Iterable[str], has_text: bool) -> Networks:
@@ -129,9 +130,9 @@ def _continued(settings: Settings) -> Networks:
     start_tuning(model, settings)
     if settings.stage == "scst" and settings.teacher_decay:
         if pair := read_pair(Path(settings.model), model, weights):
-            return Networks(pair["student"], pair["teacher"], processor)
+            return Networks(pair["student"], pair["teacher"], processor, weights)
         logger.info(f"With no {OTHER_NETWORK} that can be used, {settings.model} starts both networks.")
-    return Networks(model, None, processor)
+    return Networks(model, None, processor, weights)
 
 
 def _add_names(model: SEAForImageCaptioning, processor: SEAProcessor, settings: Settings) -> None:

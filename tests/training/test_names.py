@@ -39,6 +39,13 @@ def test_either_stage_keeps_the_bank_and_adds_to_it(stage, named_run, own_names,
     assert read_provenance(tmp_path, None).stages[0] == read_provenance(named_run, None).stages[0]
 
 
+@pytest.mark.parametrize("change", ["--max_position_embeddings 40", "--caption_style verbatim"])
+def test_a_model_that_is_altered_at_the_start_keeps_its_history(change, named_run, shapes, tmp_path):
+    flags = ["--data", str(shapes), "--model", str(named_run)]
+    assert train("xe", tmp_path, flags, f"{STEPS} --max_steps 2 {change}") == 0
+    assert read_provenance(tmp_path, None).stages[:-1] == read_provenance(named_run, None).stages != []
+
+
 def test_a_tower_is_tuned_under_a_bank_and_then_takes_no_more_names(named_run, shapes, tmp_path):
     flags = ["--data", str(shapes), "--model", str(named_run)]
     assert train("xe", tmp_path, flags, f"{STEPS} --max_steps 2 --tune_tower_layers 1") == 0

@@ -215,7 +215,7 @@ class Run:
         is_xe = self.settings.stage == "xe"
         best = progress.best["record"]["metrics"][metric] if progress.best and chooses else -math.inf
         if progress.step == 0:
-            progress.start = found | {"before_names": next(iter(self.student.before_names.values()), None)}
+            progress.start = found | {"loaded": self._networks.loaded}
         # In XE a tie goes to the later weights, since a score can be 0 for a while. SCST must beat its start.
         improved = (progress.step > 0 and scores[role] >= best) if is_xe else scores[role] > best
         if improved:
