@@ -54,7 +54,7 @@ def mixed(scale: int) -> dict[str, dict[str, list[str]]]:
         "Subjects": {row["image"]: row["exact"] + row["kind"] for row in photos},
         "Art and charts": {row["image"]: row["medium"] for row in (art[::2] + art[1::2])[: 24 * scale]},
         "Screenshots and pages": {
-            image: words for folder, words in MEDIA.items() for image in unseen(folder)[1::2][: 8 * scale]
+            image: words for folder, words in MEDIA.items() for image in unseen(folder)[: 8 * scale]
         },
     }
 
@@ -123,10 +123,10 @@ def quality(folder: Path, scale: int) -> None:
 
 
 def distilling(folder: Path, scale: int) -> None:
-    """How near `base` comes to its teacher, on pictures of food and clothes that it did not learn from."""
+    """How near `base` comes to its teacher, on photos that it did not learn from."""
     from sea_runtime.metrics.scoring import score_captions
 
-    images = unseen("grocery", "clothing", "recipes")[: 120 * scale]
+    images = unseen("grocery", "clothing", "recipes", "nips17")[: 120 * scale]
     teacher = captioned(LARGE, images, folder / "teacher.jsonl")
     held_out, lessons, student = images[::4], folder / f"lessons-{scale}.jsonl", folder / f"student-{scale}"
     lessons.write_text(

@@ -52,12 +52,14 @@ class RoughHead:
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight.detach()
-        # Packing is slow, so it is kept. A product shows any change, even one through `weight.data`.
-        probe = self.weight.mv(torch.linspace(1, 2, weight.shape[1]))  # which autocast leaves alone
+        # Packing is slow, so it is kept. A product shows a change, even one through `weight.data`.
+        probe = self.weight.mv(
+            torch.linspace(1, 2, weight.shape[1], dtype=weight.dtype, device=weight.device)
+        )
         if weight not in _rough_heads or not torch.equal(_rough_heads[weight][0], probe):
             steps = torch.maximum(self.weight.amax(-1), -self.weight.amin(-1)).clamp(min=1e-12) / 127
             rounded = (self.weight / steps[:, None]).round_().to(torch.int8)
-            zeros = torch.zeros(len(steps), dtype=torch.long)
+            zeros = torch.zeros(len(steps), dtype=torch.long, device=weight.device)
             _rough_heads[weight] = probe, torch.ops.onednn.qlinear_prepack(rounded, None), steps, zeros
         _, *self.packed = _rough_heads[weight]
 
@@ -67,7 +69,7 @@ class RoughHead:
         # The scale at which rounding errs at right angles to the row, and so favours no likely token.
         steps = torch.linalg.vecdot(hidden, hidden) / torch.linalg.vecdot(levels, hidden).clamp(min=1e-12)
         inputs = (levels + _ZERO).to(torch.uint8), 1.0, _ZERO
-        as_floats = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, scale or activation
+        as_floats: tuple = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, scale or activation
         products = torch.ops.onednn.qlinear_pointwise(*inputs, *self.packed, *as_floats)
         count = min(k + _SPARE, len(self.weight))
         rough, tokens, total = _top_and_total(products.mul_(steps[:, None]), count)

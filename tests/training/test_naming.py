@@ -41,12 +41,6 @@ def test_a_specific_name_earns_what_its_kind_would(captions):
     assert specific == broad > rewards("Airedale", captions, broadens=False)[0]
 
 
-def test_a_sure_name_earns_the_whole_bonus_and_its_kind_half():
-    captions = ["An Airedale on a sofa.", "Two Airedales on a sofa.", "A dog on a sofa.", "A drum on a sofa."]
-    bonus = rewards("Airedale", captions, 2) - rewards("Airedale", captions)
-    np.testing.assert_allclose(bonus, [2, 2, 1, 0], atol=1e-4)
-
-
 def test_only_a_name_that_the_tower_is_sure_of_earns_more_and_only_in_a_clean_caption():
     captions = [
         "A drum on a sofa.",

@@ -16,7 +16,7 @@ class Naming:
     def __init__(self, bank: NameBank, processor: SEAProcessor, weight: float, broadens: bool) -> None:
         """
         Args:
-            weight: Of the chances of the offered names that a caption has. A name's kind earns half.
+            weight: Of the chances of the offered names that a caption has, by name or by kind.
             broadens: Whether a caption may also be scored with its names' kinds in their place.
         """
         self.bank, self.weight, self.broadens = bank, weight, broadens
@@ -31,7 +31,7 @@ class Naming:
         rewards = np.maximum(reward(texts), reward(broad)) if self.broadens else reward(texts)
         named = [
             [self._named(text, *offer) for text in group]
-            for group, *offer in zip(texts, rows, chances, strict=True)
+            for group, *offer in zip(broad, rows, chances, strict=True)
         ]
         # A caption that earns nothing, such as one that repeats itself, earns nothing by its names either.
         return rewards + self.weight * np.array(named, np.float32) * (rewards > 0)
@@ -47,15 +47,12 @@ class Naming:
                 text = _replaced(_replaced(text, re.escape(one), kind_one), re.escape(many), kind_many)
         return text
 
-    def _named(self, text: str, rows: Sequence[int], chances: Sequence[float]) -> float:
-        own, broad = (f" {re.sub(r'[.,]', '', each)} " for each in (text, self._broadened(text, rows)))
-
-        def has(words: str, row: int) -> bool:
-            return any(f" {form} " in words for form in self.forms[row])
-
+    def _named(self, broad: str, rows: Sequence[int], chances: Sequence[float]) -> float:
+        words = f" {re.sub(r'[.,]', '', broad)} "
         return sum(
-            chance * (has(broad, self.kinds[row]) + (has(own, row) or has(broad, row))) / 2
+            chance
             for row, chance in zip(rows, chances, strict=True)
+            if any(f" {form} " in words for form in self.forms[self.kinds[row]])
         )
 
 
